@@ -1,0 +1,1 @@
+"""Baselines and controls, written against mbbench's public API."""

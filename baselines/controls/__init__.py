@@ -1,0 +1,1 @@
+"""Simple models that show whether a complex one earns its cost."""

@@ -1,0 +1,1 @@
+"""Sequence encoders for the conversion task."""

@@ -1,0 +1,28 @@
+"""The base of every group of settings."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from mbbench.errors import InputError
+
+
+class Config(BaseModel):
+    """Frozen settings that reject unknown keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], source: str) -> Self:
+        """Build from a user's values; `source` starts the message if they are wrong."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            cause = first["msg"].removeprefix("Value error, ")
+            where = f"{key}: " if key else ""
+            raise InputError(f"{source}: {where}{cause}") from None

@@ -1,0 +1,1 @@
+"""The conversion task: will this click become a purchase? Models import from `api`."""

@@ -1,0 +1,17 @@
+"""Everything needed to write a conversion model."""
+
+from mbbench.config import Config
+from mbbench.conversion.batches import OTHER, SAME_CATEGORY, SAME_ITEM, Batch, Histories, Sizes
+from mbbench.conversion.contracts import AuxiliaryLoss, Encoder, Scorer, Tokens, Wanted
+from mbbench.conversion.embeddings import ItemEmbedding
+from mbbench.conversion.head import Head
+from mbbench.conversion.layers import PostNorm, TypedLinear, attend_once, merge_heads, split_heads
+from mbbench.conversion.padding import Padding, flatten, round_up
+from mbbench.conversion.settings import BackboneConfig, EncoderConfig, NetworkConfig, StackConfig
+from mbbench.training.model import Ablation, Card, Stage
+
+__all__ = [
+    "OTHER", "SAME_CATEGORY", "SAME_ITEM", "Ablation", "AuxiliaryLoss", "BackboneConfig", "Batch", "Card", "Config",
+    "Encoder", "EncoderConfig", "Head", "Histories", "ItemEmbedding", "NetworkConfig", "Padding", "PostNorm", "Scorer", "Sizes", "StackConfig", "Stage",
+    "Tokens", "TypedLinear", "Wanted", "attend_once", "flatten", "merge_heads", "round_up", "split_heads",
+]

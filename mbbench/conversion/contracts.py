@@ -1,0 +1,78 @@
+"""The two ways to write a conversion model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from mbbench.conversion.batches import Batch, Histories, Sizes
+from mbbench.conversion.settings import EncoderConfig
+from mbbench.training.model import Model
+
+
+class Tokens(Protocol):
+    def __call__(self, rows: Tensor | None = None) -> Tensor:
+        """Embed the given packed events, or all: item ⊕ behavior ⊕ time ⊕ position."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The events whose outputs are read. Every history that has events has at least one."""
+
+    rows: Tensor
+    """Indexes into the packed events, ascending."""
+    counts: np.ndarray
+    """How many belong to each history."""
+
+
+AuxiliaryLoss = Callable[[Tensor, Tensor], Tensor]
+"""From the candidates' embeddings and the labels to a loss, summed over the samples."""
+
+
+class ConversionModel(Model, ABC):
+    task = "conversion"
+
+    def __init__(self, config: Any, sizes: Sizes) -> None:
+        super().__init__(config)
+        self.sizes = sizes
+
+    def rows_held(self, lengths: np.ndarray) -> np.ndarray:
+        """Roughly how many events' activations a history needs at once; sizes micro-batches."""
+        return lengths
+
+
+class Encoder(ConversionModel):
+    """Encodes histories inside the shared backbone, without seeing the candidate."""
+
+    config_class: Any = EncoderConfig
+
+    @abstractmethod
+    def forward(self, tokens: Tokens, histories: Histories, wanted: Wanted) -> Tensor:
+        """The outputs at `wanted.rows`, as if every event were encoded and those then selected.
+
+        Some histories may be empty, but not all of them.
+        """
+
+    def forward_training(
+        self, tokens: Tokens, histories: Histories, wanted: Wanted
+    ) -> tuple[Tensor, AuxiliaryLoss | None]:
+        """Override to add a loss of the encoder's own."""
+        return self(tokens, histories, wanted), None
+
+
+class Scorer(ConversionModel):
+    """Scores clicks by itself."""
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Tensor:
+        """One float32 logit per sample."""
+
+    def forward_training(self, batch: Batch, labels: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The logits, and any further loss, summed over the samples."""
+        return self(batch), 0.0
+
+    def fit(self, training: Iterator[tuple[Batch, Tensor]]) -> None:
+        """Override to learn without gradients, from every training click and its label."""

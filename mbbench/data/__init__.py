@@ -1,0 +1,1 @@
+"""Datasets: reading, simulating and describing them."""

@@ -1,0 +1,59 @@
+"""From what a user names on the command line to a dataset, and back to a file."""
+
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import csv, parquet
+
+from mbbench.data.log import EventLog
+from mbbench.data.readers import log_from_table, read_log
+from mbbench.data.simulator import Shop, simulate
+from mbbench.errors import InputError
+from mbbench.files import atomic
+
+_LOG_SUFFIXES = (".csv", ".tsv", ".parquet")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    origin: str
+    """The path or simulator that it came from."""
+    content: EventLog
+
+
+def simulated_dataset(shop: Shop) -> Dataset:
+    return Dataset("simulated shop", "simulator", log_from_table(pa.concat_tables(simulate(shop))))
+
+
+def open_dataset(path: Path) -> Dataset:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    log = read_log(_only_log(path) if path.is_dir() else path)
+    name = path.resolve().stem + (" (simulated)" if log.simulated else "")
+    return Dataset(name, str(path.resolve()), log)
+
+
+def _only_log(folder: Path) -> Path:
+    logs = sorted(path for path in folder.iterdir() if path.suffix.lower() in _LOG_SUFFIXES)
+    if len(logs) != 1:
+        raise InputError(f"{folder} holds {len(logs)} CSV, TSV or Parquet files; name one log")
+    return logs[0]
+
+
+def write_simulation(shop: Shop, path: Path) -> None:
+    writers = {".csv": _csv_writer, ".parquet": parquet.ParquetWriter}
+    if path.suffix.lower() not in writers:
+        raise InputError(f"{path}: the name must end in .csv or .parquet")
+    chunks = simulate(shop)
+    first = next(chunks)
+    with atomic(path) as draft, writers[path.suffix.lower()](draft, first.schema) as writer:
+        for chunk in chain([first], chunks):
+            writer.write_table(chunk)
+
+
+def _csv_writer(path: Path, schema: pa.Schema) -> csv.CSVWriter:
+    unquoted = csv.WriteOptions(quoting_style="none", quoting_header="none")
+    return csv.CSVWriter(path, schema, write_options=unquoted)

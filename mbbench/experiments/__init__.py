@@ -1,0 +1,1 @@
+"""Listing runs, executing them and storing their results."""

@@ -1,0 +1,1 @@
+"""The Transition-Aware Graph Attention network."""

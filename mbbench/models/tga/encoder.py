@@ -1,0 +1,126 @@
+"""TGA: equations 1 to 6 of Jin et al., computed only where a wanted position depends on them."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from mbbench.conversion.api import (
+    Ablation, Card, Encoder, EncoderConfig, Histories, PostNorm, Sizes, Tokens, TypedLinear, Wanted,
+)
+from mbbench.models.tga.graph import Edges, LayerPlan, plan_layers, reachable_edges
+
+
+class TGAConfig(EncoderConfig):
+    item_edges: bool = True
+    category_edges: bool = True
+    neighbor_edges: bool = True
+    typed: bool = True
+    """Each ordered pair of behaviors has its own transition weights."""
+    share_views: bool = False
+    """The three kinds of edge use the same transition weights."""
+    scale: bool = True
+    """Divide attention scores by the root of the head width."""
+
+    @property
+    def views(self) -> list[int]:
+        switches = self.item_edges, self.category_edges, self.neighbor_edges
+        return [view for view, on in enumerate(switches) if on]
+
+    @model_validator(mode="after")
+    def _has_edges(self) -> Self:
+        if not self.views:
+            raise ValueError("TGA needs at least one kind of edge")
+        return self
+
+
+class TransitionLayer(nn.Module):
+    def __init__(self, config: TGAConfig, edge_types: int) -> None:
+        super().__init__()
+        d, self.heads = config.d, config.heads
+        self.scale = (d // config.heads) ** -0.5 if config.scale else 1.0
+        self.transition = TypedLinear(edge_types, 10 * d, 2 * d)  # W_out beside W_in
+        self.query = nn.Linear(config.width, d, bias=False)
+        self.key, self.value = (nn.Linear(d, d, bias=False) for _ in range(2))
+        self.output = nn.Linear(d, config.width, bias=False)
+        self.finish = PostNorm(config.width, config.ffn_ratio, config.dropout)
+
+    def forward(self, nodes: Tensor, differences: Tensor, plan: LayerPlan) -> Tensor:
+        written = nodes.index_select(0, plan.written)
+        if len(plan.messages) == 0:
+            return self.finish(written, torch.zeros_like(written))
+        # Equations 1 and 2 read the same input, so one product gives an edge's two messages.
+        pairs = nodes.index_select(0, plan.edges.ends.flatten()).view(len(differences), -1)
+        both = self.transition(torch.cat([pairs, differences], dim=1), plan.edges.types)
+        messages = both.view(2 * len(both), -1).index_select(0, plan.messages)
+        return self.finish(written, self.output(self._attend(written, messages, plan.receivers)))
+
+    def _attend(self, nodes: Tensor, messages: Tensor, receivers: Tensor) -> Tensor:
+        """Equation 4, as a softmax within each receiver's messages."""
+        by_head = len(messages), self.heads, -1
+        queries = (self.query(nodes) * self.scale).index_select(0, receivers)
+        scores = (queries * self.key(messages)).view(by_head).sum(2, dtype=torch.float32)
+        zeros = scores.new_zeros(len(nodes), self.heads)
+        spread = receivers[:, None].expand_as(scores)
+        peaks = zeros.scatter_reduce(0, spread, scores.detach(), "amax", include_self=False)
+        weights = (scores - peaks.index_select(0, receivers)).exp()
+        weights = weights / zeros.index_add(0, receivers, weights).index_select(0, receivers)
+        weighted = (weights.unsqueeze(2) * self.value(messages).view(by_head)).flatten(1)
+        return weighted.new_zeros(len(nodes), weighted.shape[1]).index_add(0, receivers, weighted)
+
+
+class TGA(Encoder):
+    config_class = TGAConfig
+    card = Card(
+        label="TGA",
+        citation="Jin et al., Multi-Behavior Sequential Modeling with Transition-Aware Graph "
+        "Attention Network for E-Commerce Recommendation, arXiv 2601.14955 (2026)",
+        departures=(
+            "Written from the paper; no official code was found.",
+            "Transition weights are per kind of edge as well as per pair of behaviors.",
+            "A category edge joins consecutive events in a category unless they share an item.",
+            "Time and position differences use the input embeddings at every layer.",
+            "The query projects the 4d-wide node; the heads are d wide together and map back to 4d.",
+            "Scores are divided by the root of the head width, which equation 4 omits.",
+            "A node without edges gets a zero attention output.",
+        ),
+        ablations={
+            "no-item": Ablation("w/o item edges", {"item_edges": False}),
+            "no-category": Ablation("w/o category edges", {"category_edges": False}),
+            "no-neighbor": Ablation("w/o neighbor edges", {"neighbor_edges": False}),
+            "untyped": Ablation("untyped transitions", {"typed": False}),
+            "no-match": Ablation("w/o candidate match", {"match": False}),
+            "full-attention": Ablation("full target attention", {"top_k": 0}),
+        },
+    )
+
+    def __init__(self, config: TGAConfig, sizes: Sizes) -> None:
+        super().__init__(config, sizes)
+        self.pair_types = sizes.behaviors**2 if config.typed else 1
+        edge_types = self.pair_types * (1 if config.share_views else len(config.views))
+        self.layers = nn.ModuleList(TransitionLayer(config, edge_types) for _ in range(config.layers))
+
+    def rows_held(self, lengths: np.ndarray) -> np.ndarray:
+        return lengths.clip(max=self.config.top_k * self.config.layers or None)
+
+    def forward(self, tokens: Tokens, histories: Histories, wanted: Wanted) -> Tensor:
+        predecessors = histories.predecessors[self.config.views]
+        distance, view, ends = reachable_edges(predecessors, wanted.rows, len(self.layers))
+        edges = Edges(ends, self._edge_types(view, histories.behavior[ends]))
+        inputs, plans = plan_layers(distance, edges, len(self.layers))
+
+        nodes = tokens(inputs)
+        time_and_position = nodes[:, 2 * self.config.d :].contiguous()
+        earlier, later = (time_and_position.index_select(0, end) for end in plans[0].edges.ends.T)
+        differences = later - earlier
+        for layer, plan in zip(self.layers, plans, strict=True):
+            if plan.kept is not None:
+                differences = differences.index_select(0, plan.kept)
+            nodes = layer(nodes, differences, plan)
+        return nodes
+
+    def _edge_types(self, view: Tensor, behaviors: Tensor) -> Tensor:
+        pair = behaviors[:, 0] * self.sizes.behaviors + behaviors[:, 1]
+        return view * (0 if self.config.share_views else self.pair_types) + pair * self.config.typed
