@@ -1,6 +1,6 @@
 """The base of every group of settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -26,3 +26,15 @@ class Config(BaseModel):
             cause = first["msg"].removeprefix("Value error, ")
             where = f"{key}: " if key else ""
             raise InputError(f"{source}: {where}{cause}") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE pairs. Values stay text, or lists of text, until a config types them."""
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}")
+        items = [item.strip(" '\"") for item in value.strip("[]").split(",")]
+        settings[key] = items if "," in value or value.startswith("[") else items[0]
+    return settings

@@ -20,3 +20,8 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")

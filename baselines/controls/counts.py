@@ -25,10 +25,12 @@ class Counts(Scorer):
         self.linear = nn.Linear(3 * (sizes.behaviors + 1), 1).requires_grad_(False)
 
     def features(self, batch: Batch) -> Tensor:
-        """For the same item, the same category and everything: log counts, and the latest's log age."""
+        """Log counts and the latest event's log age: same item, same category, everything."""
         histories, behaviors = batch.histories, self.sizes.behaviors
         group = batch.owner * 3 + batch.relation
-        counts = torch.bincount(group * behaviors + histories.behavior, minlength=len(batch) * 3 * behaviors)
+        counts = torch.bincount(
+            group * behaviors + histories.behavior, minlength=len(batch) * 3 * behaviors
+        )
         ages = histories.age.new_full((len(batch) * 3,), _NEVER)
         ages.scatter_reduce_(0, group, histories.age, "amin")
         # Relations are exclusive; accumulating from the closest makes each include those before.
@@ -42,7 +44,9 @@ class Counts(Scorer):
         from sklearn.preprocessing import StandardScaler
 
         parts = [(self.features(batch), labels) for batch, labels in training]
-        features, labels = (torch.cat(column).double().cpu().numpy() for column in zip(*parts, strict=True))
+        features, labels = (
+            torch.cat(column).double().cpu().numpy() for column in zip(*parts, strict=True)
+        )
         scaler = StandardScaler().fit(features)
         regression = LogisticRegression(C=1 / self.config.penalty, solver="newton-cholesky")
         regression.fit(scaler.transform(features), labels)

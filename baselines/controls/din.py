@@ -1,5 +1,6 @@
 """The shared backbone with no encoder: what any encoder has to improve on."""
 
+import numpy as np
 from torch import Tensor
 
 from mbbench.conversion.api import BackboneConfig, Card, Encoder, Histories, Tokens, Wanted
@@ -13,6 +14,9 @@ class DIN(Encoder):
         departures=("The backbone's softmax target attention replaces DIN's activation unit.",),
         control=True,
     )
+
+    def rows_held(self, lengths: np.ndarray) -> np.ndarray:
+        return lengths.clip(max=self.config.top_k or self.sizes.length)
 
     def forward(self, tokens: Tokens, histories: Histories, wanted: Wanted) -> Tensor:
         return tokens(wanted.rows)

@@ -1,6 +1,5 @@
 """The candidate alone: what can be had without a history."""
 
-import numpy as np
 from torch import Tensor
 
 from mbbench.conversion.api import Batch, Card, Head, ItemEmbedding, NetworkConfig, Scorer, Sizes
@@ -14,9 +13,6 @@ class ItemOnly(Scorer):
         super().__init__(config, sizes)
         self.items = ItemEmbedding(sizes, config.d)
         self.head = Head(config.d, config, sizes)
-
-    def rows_held(self, lengths: np.ndarray) -> np.ndarray:
-        return lengths // 16
 
     def forward(self, batch: Batch) -> Tensor:
         return self.head(batch, self.items(batch.item, batch.category))

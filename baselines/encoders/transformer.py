@@ -1,10 +1,21 @@
-"""The Transformer encoder, with no work on padding and only the wanted queries in its last layer."""
+"""The Transformer encoder: no work on padding, and only the wanted queries in its last layer."""
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mbbench.conversion.api import (
-    Card, Encoder, EncoderConfig, Histories, Padding, PostNorm, Sizes, Tokens, Wanted, merge_heads, round_up, split_heads,
+    Card,
+    Encoder,
+    EncoderConfig,
+    Histories,
+    Padding,
+    PostNorm,
+    Sizes,
+    Tokens,
+    Wanted,
+    merge_heads,
+    round_up,
+    split_heads,
 )
 
 _LENGTH_STEP = 32  # histories this close in length share one attention call
@@ -19,11 +30,17 @@ class TransformerLayer(nn.Module):
 
     def forward(self, rows: Tensor, keys: Padding, asking: Tensor, queries: Padding) -> Tensor:
         rectangles = zip(
-            queries.pad(self.query(asking)), keys.pad(self.key(rows)), keys.pad(self.value(rows)), keys.real, strict=True
+            queries.pad(self.query(asking)),
+            keys.pad(self.key(rows)),
+            keys.pad(self.value(rows)),
+            keys.real,
+            strict=True,
         )
         attended = [
             F.scaled_dot_product_attention(
-                *(split_heads(part, self.heads) for part in (query, key, value)),
+                split_heads(query, self.heads),
+                split_heads(key, self.heads),
+                split_heads(value, self.heads),
                 attn_mask=real[:, None, None] if keys.has_padding else None,
                 dropout_p=self.dropout * self.training,
             )

@@ -6,12 +6,42 @@ from mbbench.conversion.contracts import AuxiliaryLoss, Encoder, Scorer, Tokens,
 from mbbench.conversion.embeddings import ItemEmbedding
 from mbbench.conversion.head import Head
 from mbbench.conversion.layers import PostNorm, TypedLinear, attend_once, merge_heads, split_heads
-from mbbench.conversion.padding import Padding, flatten, round_up
+from mbbench.conversion.padding import Padding, flatten, one_rectangle, round_up
 from mbbench.conversion.settings import BackboneConfig, EncoderConfig, NetworkConfig, StackConfig
+from mbbench.data.arrays import ranges, starts_of
 from mbbench.training.model import Ablation, Card, Stage
 
 __all__ = [
-    "OTHER", "SAME_CATEGORY", "SAME_ITEM", "Ablation", "AuxiliaryLoss", "BackboneConfig", "Batch", "Card", "Config",
-    "Encoder", "EncoderConfig", "Head", "Histories", "ItemEmbedding", "NetworkConfig", "Padding", "PostNorm", "Scorer", "Sizes", "StackConfig", "Stage",
-    "Tokens", "TypedLinear", "Wanted", "attend_once", "flatten", "merge_heads", "round_up", "split_heads",
+    "OTHER",
+    "SAME_CATEGORY",
+    "SAME_ITEM",
+    "Ablation",
+    "AuxiliaryLoss",
+    "BackboneConfig",
+    "Batch",
+    "Card",
+    "Config",
+    "Encoder",
+    "EncoderConfig",
+    "Head",
+    "Histories",
+    "ItemEmbedding",
+    "NetworkConfig",
+    "Padding",
+    "PostNorm",
+    "Scorer",
+    "Sizes",
+    "StackConfig",
+    "Stage",
+    "Tokens",
+    "TypedLinear",
+    "Wanted",
+    "attend_once",
+    "flatten",
+    "merge_heads",
+    "one_rectangle",
+    "ranges",
+    "round_up",
+    "split_heads",
+    "starts_of",
 ]

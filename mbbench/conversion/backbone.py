@@ -28,7 +28,9 @@ class Backbone(Scorer):
         self.encodes_all = isinstance(config, StackConfig) and config.positions == "every"
 
     def stages(self) -> Iterator[Stage]:
-        shared = [p for part in self.children() if part is not self.encoder for p in part.parameters()]
+        shared = [
+            p for part in self.children() if part is not self.encoder for p in part.parameters()
+        ]
         for stage in self.encoder.stages():
             yield replace(stage, parameters=[*shared, *stage.parameters])
 

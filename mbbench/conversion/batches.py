@@ -102,12 +102,16 @@ class Assembler:
             category=self.tensor(self.categories[category]),
             behavior=self.tensor(log.behavior[rows]),
             age=self.tensor((spread(log.time[click]) - time) / SECOND, np.float32),
-            gap=self.tensor(np.where(rows > start, (time - log.time[rows - 1]) / SECOND, -1), np.float32),
+            gap=self.tensor(
+                np.where(rows > start, (time - log.time[rows - 1]) / SECOND, -1), np.float32
+            ),
             position=self.tensor(start + spread(lengths - 1) - rows),
             predecessors=self.tensor(packed),
         )
         same_category = (category == spread(log.category[click])) & (category >= 0)
-        relation = np.where(item == spread(log.item[click]), SAME_ITEM, same_category * SAME_CATEGORY)
+        relation = np.where(
+            item == spread(log.item[click]), SAME_ITEM, same_category * SAME_CATEGORY
+        )
         return Batch(
             histories=histories,
             relation=self.tensor(relation),

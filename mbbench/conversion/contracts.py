@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from torch import Tensor
 
+from mbbench.config import Config
 from mbbench.conversion.batches import Batch, Histories, Sizes
 from mbbench.conversion.settings import EncoderConfig
 from mbbench.training.model import Model
@@ -47,7 +48,7 @@ class ConversionModel(Model, ABC):
 class Encoder(ConversionModel):
     """Encodes histories inside the shared backbone, without seeing the candidate."""
 
-    config_class: Any = EncoderConfig
+    config_class: ClassVar[type[Config]] = EncoderConfig
 
     @abstractmethod
     def forward(self, tokens: Tokens, histories: Histories, wanted: Wanted) -> Tensor:
@@ -65,6 +66,10 @@ class Encoder(ConversionModel):
 
 class Scorer(ConversionModel):
     """Scores clicks by itself."""
+
+    def rows_held(self, lengths: np.ndarray) -> np.ndarray:
+        """Override if the scorer embeds its histories; their raw columns are small."""
+        return lengths // 16
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:

@@ -6,7 +6,10 @@ from torch import Tensor, nn
 from mbbench.conversion.batches import Histories, Sizes
 
 _TIME_BUCKETS = 64
-_INITIAL_STD = 0.02
+_INITIAL_STD = 0.1
+# Adam moves every row at the same pace, however rare its id. Unscaled, the id tables memorise the
+# training labels before the rest of the network has learned anything general.
+_ID_SCALE = 0.25
 
 
 def table(rows: int, d: int) -> nn.Embedding:
@@ -25,7 +28,7 @@ class ItemEmbedding(nn.Module):
         self.item, self.category = table(sizes.items, d), table(sizes.categories, d)
 
     def forward(self, item: Tensor, category: Tensor) -> Tensor:
-        return self.item(item) + self.category(category)
+        return (self.item(item) + self.category(category)) * _ID_SCALE
 
 
 class TokenEmbedding(nn.Module):

@@ -14,7 +14,9 @@ _EVENTS_PER_CHUNK = 4096  # keeps the hash bits in cache
 
 
 def every_event(batch: Batch) -> Wanted:
-    return Wanted(torch.arange(len(batch.owner), device=batch.owner.device), batch.histories.lengths)
+    return Wanted(
+        torch.arange(len(batch.owner), device=batch.owner.device), batch.histories.lengths
+    )
 
 
 class Retrieval(nn.Module):

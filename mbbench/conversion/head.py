@@ -28,7 +28,9 @@ class TargetAttention(nn.Module):
             self.relation = nn.Embedding(3, width)
             self.relation_bias = nn.Embedding(3, self.heads)
 
-    def forward(self, candidate: Tensor, events: Tensor, relation: Tensor, counts: np.ndarray) -> Tensor:
+    def forward(
+        self, candidate: Tensor, events: Tensor, relation: Tensor, counts: np.ndarray
+    ) -> Tensor:
         padding = one_rectangle(counts, candidate.device)
         bias = torch.where(padding.real[0], 0.0, -torch.inf).unsqueeze(1)
         if self.match:
@@ -59,4 +61,6 @@ class Head(nn.Module):
     def forward(self, batch: Batch, *features: Tensor) -> Tensor:
         profile = [] if self.user is None else [self.user(batch.user)]
         with torch.autocast(batch.user.device.type, enabled=False):
-            return self.mlp(torch.cat([*profile, *(part.float() for part in features)], 1)).squeeze(1)
+            return self.mlp(torch.cat([*profile, *(part.float() for part in features)], 1)).squeeze(
+                1
+            )

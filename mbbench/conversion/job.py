@@ -18,21 +18,24 @@ from mbbench.conversion.samples import ConversionData, Protocol, Samples, make_s
 from mbbench.conversion.settings import QUICK, NetworkConfig
 from mbbench.data.arrays import starts_of
 from mbbench.data.log import EventLog
+from mbbench.data.simulator import Shop
 from mbbench.training.device import Device
 from mbbench.training.job import Job, Workload
 
-# The size of a micro-batch's packed activations, in numbers. It bounds memory and, on a CPU,
-# keeps the work in cache.
-MICRO_BATCH = {"cpu": 2**20, "cuda": 2**25}
+# Events per micro-batch. This bounds memory and, on a CPU, keeps the work in cache.
+MICRO_BATCH = {"cpu": 2**13, "cuda": 2**17}
 
 
 class ConversionJob(Job):
     protocol_class = Protocol
     profiles: ClassVar = {"quick": QUICK, "paper": {}}
-    watched = "auc"
+    default_shop = Shop(events=36_000)
+    watched = metrics.WATCHED
     model: Scorer
 
-    def __init__(self, model: Scorer, data: ConversionData, assemble: Assembler, device: Device) -> None:
+    def __init__(
+        self, model: Scorer, data: ConversionData, assemble: Assembler, device: Device
+    ) -> None:
         super().__init__(model, device)
         self.data, self.assemble = data, assemble
 
@@ -40,10 +43,13 @@ class ConversionJob(Job):
     def prepare(cls, content: EventLog, protocol: Protocol) -> ConversionData:
         data = make_samples(content, protocol)
         data.refuse_if_unusable()
+        _ = content.predecessors  # computed here once, not in every run's process
         return data
 
     @classmethod
-    def create(cls, model_class: Any, config: Any, data: ConversionData, device: Device) -> "ConversionJob":
+    def create(
+        cls, model_class: Any, config: Any, data: ConversionData, device: Device
+    ) -> "ConversionJob":
         network = config if isinstance(config, NetworkConfig) else NetworkConfig()
         assemble = Assembler(data, network.min_count, device.name)
         if issubclass(model_class, Encoder):
@@ -104,17 +110,26 @@ class ConversionJob(Job):
     def workload(self, size: int) -> Workload:
         train = self.data.splits["train"]
         draw = train[np.random.default_rng(0).integers(len(train), size=size)]
-        return Workload(draw, lambda: self.logits(draw), size)
+        return Workload(
+            draw, lambda: self.logits(draw), size, lambda n: self.logits(draw[np.array([n % size])])
+        )
+
+    @property
+    def smallest_workload(self) -> int:
+        held = self.model.rows_held(np.array([self.data.protocol.length]))[0]
+        return max(1, int(MICRO_BATCH[self.device.kind] // (held + 1)))
 
     def _labelled(self, samples: Samples) -> Iterator[tuple[Batch, Tensor]]:
         for part in self._micro_batches(samples):
-            yield self.assemble(samples[part]), self.assemble.tensor(samples.label[part], np.float32)
+            yield (
+                self.assemble(samples[part]),
+                self.assemble.tensor(samples.label[part], np.float32),
+            )
 
     def _micro_batches(self, samples: Samples) -> list[np.ndarray]:
         """Indexes of samples, in parts of similar length and equal cost."""
         order = np.argsort(samples.length, kind="stable")
-        width = 4 * getattr(self.model.config, "d", 1)
-        cost = (self.model.rows_held(samples.length[order]) + 1) * width
+        cost = self.model.rows_held(samples.length[order]) + 1
         parts = math.ceil(cost.sum() / MICRO_BATCH[self.device.kind])
         part = starts_of(cost) * parts // cost.sum()
         return np.split(order, 1 + np.flatnonzero(np.diff(part)))

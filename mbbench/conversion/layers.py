@@ -54,7 +54,9 @@ class TypedLinear(nn.Module):
         types = torch.arange(len(self.weight), device=rows.device)
         ends = torch.searchsorted(sorted_types, types, right=True, out_int32=True)
         mapped = F.grouped_mm(rows.to(dtype), self.weight.to(dtype), offs=ends)
-        return mapped if self.bias is None else mapped + F.embedding(sorted_types, self.bias.to(dtype))
+        return (
+            mapped if self.bias is None else mapped + F.embedding(sorted_types, self.bias.to(dtype))
+        )
 
 
 def attend_once(
@@ -68,7 +70,9 @@ def attend_once(
     would shift all of a head's scores alike, so none is read.
     """
     heads, head_width = query.shape[1:]
-    probe = torch.einsum("bhk,hkd->bhd", query * head_width**-0.5, key.weight.unflatten(0, (heads, -1)))
+    probe = torch.einsum(
+        "bhk,hkd->bhd", query * head_width**-0.5, key.weight.unflatten(0, (heads, -1))
+    )
     weights = F.dropout((probe @ rows.mT + bias).softmax(-1), dropout)
     pooled = torch.einsum("bhd,hkd->bhk", weights @ rows, value.weight.unflatten(0, (heads, -1)))
     if value.bias is not None:

@@ -6,6 +6,12 @@ from scipy.stats import rankdata
 
 from mbbench.estimates import Estimate, ratio
 
+LABELS = {"auc": "AUC", "gauc": "GAUC", "logloss": "Log loss"}
+USUAL = ("auc", "gauc", "logloss")
+BRIEF = ("auc",)
+WATCHED = "auc"
+LOWER_IS_BETTER = ("logloss",)
+
 
 def measure(examples: pd.DataFrame) -> dict[str, Estimate]:
     """`examples` has a row per click, with its `user`, `label` and `logit`."""
@@ -29,7 +35,9 @@ def auc(user: np.ndarray, label: np.ndarray, logit: np.ndarray) -> Estimate:
     placement[label] = (rank[label] - rankdata(logit[label])) / negatives
     placement[~label] = 1 - (rank[~label] - rankdata(logit[~label])) / positives
     value = placement[label].mean()
-    return Estimate(float(value), np.bincount(user, (placement - value) / np.where(label, positives, negatives)))
+    return Estimate(
+        float(value), np.bincount(user, (placement - value) / np.where(label, positives, negatives))
+    )
 
 
 def _gauc(user: np.ndarray, label: np.ndarray, logit: np.ndarray) -> Estimate | None:

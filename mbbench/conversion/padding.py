@@ -56,7 +56,8 @@ class Padding:
     ) -> None:
         groups = widths if groups is None else groups
         self.members = [
-            np.flatnonzero((groups == group) & (widths > 0)) for group in np.unique(groups[widths > 0])
+            np.flatnonzero((groups == group) & (widths > 0))
+            for group in np.unique(groups[widths > 0])
         ]
         self.shapes = [(len(members), int(widths[members].max())) for members in self.members]
         first_slot, slots = np.zeros(len(counts), np.int64), 0

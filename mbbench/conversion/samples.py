@@ -61,6 +61,10 @@ class ConversionData:
     """Nothing at or after this time may reach a training step."""
     splits: dict[str, Samples]
 
+    @property
+    def digest(self) -> str:
+        return self.log.digest
+
     def counts(self) -> dict[str, dict[str, int]]:
         return {
             name: {"samples": len(samples), "positives": int(samples.label.sum())}
@@ -78,12 +82,16 @@ class ConversionData:
         ]
         summary: dict[str, Any] = {"counts": counts, "notes": notes, "warnings": []}
         if self.log.category.max() < 0:
-            summary["warnings"].append("The log has no categories, so no category edges or matches.")
+            summary["warnings"].append(
+                "The log has no categories, so no category edges or matches."
+            )
         if self.log.probability is not None and self.protocol.window * HOUR == DAY:
             test = self.splits["test"]
             truth = auc(self.log.user[test.click], test.label, self.log.probability[test.click])
             summary["auc_ceiling"] = truth.value
-            notes.append(f"The simulator's true probabilities reach a test AUC of {truth.value:.4f}.")
+            notes.append(
+                f"The simulator's true probabilities reach a test AUC of {truth.value:.4f}."
+            )
         return summary
 
     def refuse_if_unusable(self) -> None:

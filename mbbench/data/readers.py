@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -110,7 +111,7 @@ def _encode(db: duckdb.DuckDBPyConnection, name: str, locate: Locate) -> EventLo
             FROM (SELECT DISTINCT "{column}" AS id FROM raw WHERE "{column}" IS NOT NULL)
         """)
     probability = ", coalesce(simulated_probability::FLOAT, 0) AS probability" if simulated else ""
-    columns = db.execute(f"""
+    columns: dict[str, Any] = db.execute(f"""
         SELECT u.code AS "user", i.code AS item, coalesce(c.code, -1) AS category,
             parsed.code AS behavior, time {probability}
         FROM parsed JOIN user_ids u ON u.id = parsed."user" JOIN item_ids i ON i.id = parsed.item
@@ -126,7 +127,9 @@ def _encode(db: duckdb.DuckDBPyConnection, name: str, locate: Locate) -> EventLo
 
 def _time_unit(db: duckdb.DuckDBPyConnection, name: str) -> int:
     """Milliseconds in one unit of the log's numeric times."""
-    [(typical,)] = db.sql('SELECT approx_quantile(try_cast("timestamp" AS DOUBLE), 0.5) FROM raw').fetchall()
+    [(typical,)] = db.sql(
+        'SELECT approx_quantile(try_cast("timestamp" AS DOUBLE), 0.5) FROM raw'
+    ).fetchall()
     if typical is None or typical < _YEAR_2100:
         return SECOND
     if 1e11 < typical < _YEAR_2100 * SECOND:
@@ -155,7 +158,9 @@ def _refuse_bad_rows(db: duckdb.DuckDBPyConnection, name: str, locate: Locate) -
     if last is None:
         raise InputError(f"{name} holds no events")
     # A file cut inside its last number still parses, as a date decades too early.
-    [(shortest,)] = db.sql(f'SELECT min(length("timestamp")) FROM raw WHERE rowid < {last}').fetchall()
+    [(shortest,)] = db.sql(
+        f'SELECT min(length("timestamp")) FROM raw WHERE rowid < {last}'
+    ).fetchall()
     if text.isdigit() and shortest and shortest >= 10 and len(text) < shortest:
         raise InputError(f"{name}, {locate(last)}: the time {text!r} is cut short")
 

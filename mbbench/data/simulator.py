@@ -46,7 +46,7 @@ EFFECTS = {
 
 
 class Shop(Config):
-    events: int = Field(40_000, ge=1)
+    events: int = Field(100_000, ge=1)
     history: int = Field(100, ge=4)
     """The mean number of events per user. Longer histories span more days at the same pace."""
     seed: int = Field(0, ge=0)
@@ -104,7 +104,9 @@ def _draw_times(rng: np.random.Generator, user: np.ndarray, days: int) -> np.nda
     size = len(user)
     opening = run_starts(user, np.cumsum(rng.random(size) < 0.15))
     hour = rng.choice(24, size, p=_SESSIONS_BY_HOUR / _SESSIONS_BY_HOUR.sum())
-    opened = rng.integers(days, size=size) * DAY + hour * HOUR + rng.integers(3600, size=size) * SECOND
+    opened = (
+        rng.integers(days, size=size) * DAY + hour * HOUR + rng.integers(3600, size=size) * SECOND
+    )
     elapsed = np.cumsum(np.ceil(rng.lognormal(4.0, 1.3, size)).astype(np.int64)) * SECOND
     time = _START + (opened[opening] + elapsed - elapsed[opening]) % (days * DAY)
     return time[np.lexsort((time, user))]
@@ -145,7 +147,9 @@ def _planted_log_odds(
 
     def count_before(keys: np.ndarray, which: np.ndarray, within: int = _START) -> np.ndarray:
         ones = np.ones(which.sum())
-        return sum_in_windows(keys[which], time[which], ones, of=keys, start=time - within, stop=time - 1)
+        return sum_in_windows(
+            keys[which], time[which], ones, of=keys, start=time - within, stop=time - 1
+        )
 
     every = np.ones(len(user), bool)
     first = run_starts(user)

@@ -1,6 +1,7 @@
 """From what a user names on the command line to a dataset, and back to a file."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -34,6 +35,20 @@ def open_dataset(path: Path) -> Dataset:
     log = read_log(_only_log(path) if path.is_dir() else path)
     name = path.resolve().stem + (" (simulated)" if log.simulated else "")
     return Dataset(name, str(path.resolve()), log)
+
+
+def open_datasets(paths: Sequence[Path]) -> list[Dataset]:
+    """Files with the same name are told apart by their folders."""
+    datasets = [open_dataset(path) for path in paths]
+    if len({dataset.origin for dataset in datasets}) < len(datasets):
+        raise InputError("the same --data is given twice")
+    names = [dataset.name for dataset in datasets]
+    return [
+        replace(dataset, name=f"{Path(dataset.origin).parent.name}/{dataset.name}")
+        if names.count(dataset.name) > 1
+        else dataset
+        for dataset in datasets
+    ]
 
 
 def _only_log(folder: Path) -> Path:

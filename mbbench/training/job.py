@@ -10,6 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from mbbench.config import Config
+from mbbench.data.simulator import Shop
 from mbbench.training.device import Device
 from mbbench.training.model import Model
 
@@ -22,6 +23,8 @@ class Workload:
     """One training batch."""
     score: Callable[[], object]
     scored: int
+    request: Callable[[int], object] | None = None
+    """Score the n-th sample alone."""
 
 
 class Job(ABC):
@@ -31,6 +34,8 @@ class Job(ABC):
     profiles: ClassVar[Mapping[str, Mapping[str, Any]]]
     """Each profile's settings, where they differ from the defaults."""
     precisions: ClassVar[Sequence[str]] = ("fp32", "bf16")
+    default_shop: ClassVar[Shop]
+    """The simulated data that runs use when given none."""
     watched: ClassVar[str]
     """The validation metric that early stopping maximises."""
 
@@ -41,7 +46,10 @@ class Job(ABC):
     @classmethod
     @abstractmethod
     def prepare(cls, content: Any, protocol: Any) -> Any:
-        """Split a dataset, once for all models, or refuse it. The result has a `summary()`."""
+        """Split a dataset, once for all models, or refuse it.
+
+        The result has its `protocol`, the content's `digest` and a `summary()` for captions.
+        """
 
     @classmethod
     @abstractmethod
@@ -70,3 +78,8 @@ class Job(ABC):
 
     @abstractmethod
     def workload(self, size: int) -> Workload: ...
+
+    @property
+    def smallest_workload(self) -> int:
+        """The fewest samples whose step runs at a full batch's rate and needs its memory."""
+        return self.model.config.batch_size

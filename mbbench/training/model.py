@@ -59,6 +59,10 @@ class Model(nn.Module):
         super().__init__()
         self.config = config
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
     def stages(self) -> Iterator[Stage]:
         """Yield each stage when the model is ready for it. Outside this, be as in the last one."""
         if isinstance(self.config, GradientConfig):

@@ -8,7 +8,16 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from mbbench.conversion.api import (
-    Ablation, Card, Encoder, EncoderConfig, Histories, PostNorm, Sizes, Tokens, TypedLinear, Wanted,
+    Ablation,
+    Card,
+    Encoder,
+    EncoderConfig,
+    Histories,
+    PostNorm,
+    Sizes,
+    Tokens,
+    TypedLinear,
+    Wanted,
 )
 from mbbench.models.tga.graph import Edges, LayerPlan, plan_layers, reachable_edges
 
@@ -82,7 +91,7 @@ class TGA(Encoder):
             "Transition weights are per kind of edge as well as per pair of behaviors.",
             "A category edge joins consecutive events in a category unless they share an item.",
             "Time and position differences use the input embeddings at every layer.",
-            "The query projects the 4d-wide node; the heads are d wide together and map back to 4d.",
+            "The query projects the 4d-wide node; the heads, d wide together, map back to 4d.",
             "Scores are divided by the root of the head width, which equation 4 omits.",
             "A node without edges gets a zero attention output.",
         ),
@@ -100,10 +109,12 @@ class TGA(Encoder):
         super().__init__(config, sizes)
         self.pair_types = sizes.behaviors**2 if config.typed else 1
         edge_types = self.pair_types * (1 if config.share_views else len(config.views))
-        self.layers = nn.ModuleList(TransitionLayer(config, edge_types) for _ in range(config.layers))
+        self.layers = nn.ModuleList(
+            TransitionLayer(config, edge_types) for _ in range(config.layers)
+        )
 
     def rows_held(self, lengths: np.ndarray) -> np.ndarray:
-        return lengths.clip(max=self.config.top_k * self.config.layers or None)
+        return lengths.clip(max=self.config.top_k * self.config.layers or self.sizes.length)
 
     def forward(self, tokens: Tokens, histories: Histories, wanted: Wanted) -> Tensor:
         predecessors = histories.predecessors[self.config.views]

@@ -24,7 +24,7 @@ class LayerPlan:
     kept: Tensor | None
     """Those edges, as indexes into the previous layer's; None in the first layer."""
     messages: Tensor
-    """The messages that reach a written node. Edge e sends 2e to its earlier end, 2e + 1 to its later."""
+    """Those that reach a written node. Edge e sends 2e to its earlier end, 2e + 1 to its later."""
     receivers: Tensor
     """Each message's node, as an index into those written."""
 
@@ -33,7 +33,9 @@ def _where(mask: Tensor) -> Tensor:
     return mask.nonzero().squeeze(1)
 
 
-def reachable_edges(predecessors: Tensor, wanted: Tensor, hops: int) -> tuple[Tensor, Tensor, Tensor]:
+def reachable_edges(
+    predecessors: Tensor, wanted: Tensor, hops: int
+) -> tuple[Tensor, Tensor, Tensor]:
     """Each event's distance from a wanted one (`hops` + 1 if further), and the edges in reach.
 
     The edges come as their views and their ends.
@@ -72,7 +74,9 @@ def plan_layers(distance: Tensor, edges: Edges, layers: int) -> tuple[Tensor, li
     for remaining in reversed(range(layers)):
         kept = _where(end_distance.amin(1) <= remaining) if plans else None
         if kept is not None:
-            ends, types, end_distance = (part.index_select(0, kept) for part in (ends, types, end_distance))
+            ends, types, end_distance = (
+                part.index_select(0, kept) for part in (ends, types, end_distance)
+            )
         writes = distance <= remaining
         messages = _where(end_distance.flatten() <= remaining)
         renumbered = (writes.cumsum(0) - 1)[ends]  # meaningful only at written ends

@@ -1,0 +1,35 @@
+"""The `mbbench` command. Exit codes: 0 done, 1 a run failed, 2 bad usage or input."""
+
+import sys
+
+import typer
+
+from mbbench.cli import ablate, data, models, report, run, speed, sweep
+from mbbench.errors import InputError
+
+app = typer.Typer(
+    help="Benchmark multi-behavior recommenders and write paper-style tables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command()(ablate.ablate)
+app.add_typer(sweep.app, name="sweep")
+app.command()(speed.speed)
+app.command()(report.report)
+app.command()(models.models)
+app.add_typer(data.app, name="data")
+
+
+def main() -> None:
+    try:
+        app(prog_name="mbbench")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        print(f"error: {cause}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,17 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mbbench.cli.options import PlainFormat
+
+
+def models(
+    names: Annotated[list[str] | None, Argument(help="Default: all.")] = None,
+    format_: Annotated[PlainFormat, Option("--format")] = PlainFormat.text,
+) -> None:
+    """List the models, with their settings, citations and departures."""
+    from mbbench.experiments.catalogue import describe_models, models_text
+    from mbbench.report.render import to_json
+
+    described = describe_models([name.lower() for name in names or ()])
+    print(to_json({"models": described}) if format_ == "json" else models_text(described), end="")

@@ -1,0 +1,67 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from mbbench.cli.options import RESULTS, Format, Results, names
+from mbbench.errors import InputError
+
+
+class Split(StrEnum):
+    test = "test"
+    validation = "validation"
+
+
+class Test(StrEnum):
+    clustered = "clustered"
+    paired_t = "paired-t"
+
+
+def report(
+    suite: Annotated[str | None, Option(help="Only this suite's tables, or `speed`.")] = None,
+    format_: Annotated[
+        Format | None, Option("--format", help="Default: by --output's suffix, else text.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="PATH", help="A file, or a folder for every table and figure.")
+    ] = None,
+    metrics: Annotated[str | None, Option(metavar="A,B", help="The columns to show.")] = None,
+    split: Split = Split.test,
+    test: Annotated[Test, Option(help="The significance test.")] = Test.clustered,
+    results: Results = RESULTS,
+) -> None:
+    """Show the latest table of each suite and dataset."""
+    from mbbench.experiments.metrics import shown_metrics
+    from mbbench.experiments.store import Store
+    from mbbench.files import write_text
+    from mbbench.report.render import SUFFIXES, render_speed, render_tables
+    from mbbench.report.speed import latest_speeds
+    from mbbench.report.tables import build_table, latest_records
+
+    store = Store(results)
+    to_folder = output is not None and (output.is_dir() or not output.suffix)
+    records = [] if suite == "speed" else latest_records(store, suite)
+    speeds = latest_speeds(store) if suite == "speed" or (to_folder and not suite) else []
+    if not (records or speeds):
+        command = "speed" if suite else "run"
+        raise InputError(f"{results} holds nothing to report; start with `mbbench {command}`")
+    for record in records:
+        record.metrics = shown_metrics(record.task, names(metrics) or record.metrics)
+    tables = [build_table(record, store, str(split), str(test)) for record in records]
+
+    if output and to_folder:
+        from mbbench.report.folder import write_folder
+
+        for path in write_folder(output, tables, speeds, [format_] if format_ else list(SUFFIXES)):
+            print(path)
+        return
+    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
+    chosen = format_ or by_suffix.get(output.suffix.lower() if output else ".txt")
+    if chosen is None:
+        raise InputError(f"{output}: give --format, or a name that ends in {', '.join(by_suffix)}")
+    text = render_tables(tables, chosen) if tables else render_speed(speeds[0], chosen)
+    if output:
+        write_text(output, text)
+    else:
+        print(text, end="")

@@ -1,0 +1,17 @@
+from typing import Annotated
+
+from typer import Option
+
+from mbbench.cli.options import Models, names
+from mbbench.cli.suite_command import Listing, suite_command
+
+
+@suite_command
+def run(
+    suite: Annotated[str, Option(help="table1, table1-long or FILE.toml.")] = "table1",
+    models: Models = None,
+) -> Listing:
+    """Train a suite's models and print its table."""
+    from mbbench.experiments.suite import load_suite
+
+    return load_suite(suite), names(models)

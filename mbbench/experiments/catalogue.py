@@ -1,0 +1,68 @@
+"""Describing the registered models."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from mbbench.experiments.registry import model_class, model_names
+
+
+def describe_models(names: Sequence[str]) -> list[dict[str, Any]]:
+    described = []
+    for name in names or model_names():
+        model = model_class(name)
+        card, config = model.card, model.config_class
+        defaults = config().model_dump(mode="json")
+        described.append(
+            {
+                "model": name,
+                "label": card.label,
+                "task": model.task,
+                "control": card.control,
+                "adapted": card.adapted,
+                "citation": card.citation,
+                "departures": list(card.departures),
+                "ablations": {key: dict(value.settings) for key, value in card.ablations.items()},
+                "settings": {
+                    key: {
+                        "default": defaults[key],
+                        "meaning": " ".join((field.description or "").split()),
+                    }
+                    for key, field in config.model_fields.items()
+                },
+            }
+        )
+    return sorted(described, key=lambda model: (model["task"], model["control"]))
+
+
+def models_text(described: Sequence[dict[str, Any]]) -> str:
+    """One model comes with the meaning of each setting; several come with the defaults alone."""
+    return "\n\n".join("\n".join(_lines(model, len(described) == 1)) for model in described) + "\n"
+
+
+def _lines(model: dict[str, Any], explained: bool) -> Iterator[str]:
+    def wrapped(text: str) -> str:
+        return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    ")
+
+    notes = [model["task"], *(note for note in ("control", "adapted") if model[note])]
+    yield f"{model['model']}: {model['label']} ({', '.join(notes)})"
+    if model["citation"]:
+        yield wrapped(model["citation"])
+    yield from (wrapped(f"- {departure}") for departure in model["departures"])
+    if model["ablations"]:
+        yield wrapped(f"Ablations: {', '.join(model['ablations'])}")
+    settings = [
+        (f"{key}={_spelled(value['default'])}", value["meaning"])
+        for key, value in model["settings"].items()
+    ]
+    if explained:
+        yield textwrap.indent(tabulate(settings, tablefmt="plain"), "  ")
+    elif settings:
+        yield wrapped(f"Settings: {' '.join(default for default, _ in settings)}")
+
+
+def _spelled(value: Any) -> str:
+    """As `--set` takes it."""
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value).lower()

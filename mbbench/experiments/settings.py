@@ -1,0 +1,65 @@
+"""Resolving each row's settings from the profile, the suite and the command line."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mbbench.config import Config
+from mbbench.errors import InputError, unknown
+from mbbench.experiments.registry import job_class, model_class
+from mbbench.experiments.suite import Row
+
+Settings = Mapping[str, Any]
+"""Keys are `name`, for every model that has that setting, or `model.name`."""
+
+
+def flattened(settings: Settings) -> dict[str, Any]:
+    """TOML reads `tga.scale = false` as a nested table."""
+    flat = {key: value for key, value in settings.items() if not isinstance(value, dict)}
+    for model in settings.keys() - flat.keys():
+        flat |= {f"{model}.{key}": value for key, value in settings[model].items()}
+    return dict(sorted(flat.items()))
+
+
+def _applicable(row: Row, settings: Settings) -> dict[str, str]:
+    """For each field of the row's config that `settings` decides, the deciding key."""
+    fields = model_class(row.model).config_class.model_fields.keys() - row.settings.keys()
+    candidates = ((field, key) for field in fields for key in (field, f"{row.model}.{field}"))
+    return {field: key for field, key in candidates if key in settings}
+
+
+def refuse_unread(settings: Settings, task: str, rows: Sequence[Row]) -> None:
+    """Every setting must change something."""
+    protocol = job_class(task).protocol_class.model_fields
+    read = {key for row in rows for key in _applicable(row, settings).values()}
+    for key in sorted(settings.keys() - read - protocol.keys()):
+        model, _, field = key.rpartition(".")
+        if model and model not in (names := [row.model for row in rows]):
+            raise InputError(f"the setting {key!r} is for none of the models {', '.join(names)}")
+        if model and field in protocol:
+            raise InputError(f"every model of a table shares {field!r}; set it without {model!r}")
+        known = {
+            name
+            for row in rows
+            if model in ("", row.model)
+            for name in model_class(row.model).config_class.model_fields
+        }
+        if field in known:
+            raise InputError(f"the setting {key!r} changes nothing: every row overrides it")
+        owner = model or "these models"
+        raise unknown(f"setting for {owner}", field, known if model else [*known, *protocol])
+
+
+def resolve_protocol(task: str, layers: Sequence[Settings]) -> Config:
+    protocol = job_class(task).protocol_class
+    values = {k: v for layer in layers for k, v in layer.items() if k in protocol.model_fields}
+    return protocol.checked(values, "settings")
+
+
+def resolve_config(row: Row, layers: Sequence[Settings]) -> Config:
+    """Later layers win, and the row's own settings win over all."""
+    values = {
+        field: layer[key] for layer in layers for field, key in _applicable(row, layer).items()
+    }
+    return model_class(row.model).config_class.checked(
+        values | row.settings, f"settings of {row.name}"
+    )

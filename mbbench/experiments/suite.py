@@ -1,0 +1,101 @@
+"""A suite lists the rows of one table."""
+
+import tomllib
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from mbbench.config import Config
+from mbbench.data.simulator import Shop
+from mbbench.errors import InputError, unknown
+from mbbench.experiments.registry import model_class
+
+
+class Row(Config):
+    """In a suite, "tga" is short for a plain row, and "tga:no-item" for a named ablation."""
+
+    model: str
+    variant: str | None = None
+    label: str | None = None
+    """What the table calls the variant."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    x: float | None = None
+    """The row's place on a sweep's axis."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        model, _, variant = value.partition(":")
+        if not variant:
+            return {"model": model}
+        ablations = model_class(model).card.ablations
+        if variant not in ablations:
+            raise unknown(f"ablation of {model}", variant, ablations)
+        ablation = ablations[variant]
+        return {
+            "model": model,
+            "variant": variant,
+            "label": ablation.label,
+            "settings": ablation.settings,
+        }
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.variant}" if self.variant else self.model
+
+
+class Suite(Config):
+    name: str
+    title: str
+    task: str = "conversion"
+    kind: Literal["comparison", "ablation", "sweep"] = "comparison"
+    models: list[Row] = Field(min_length=1)
+    reference: str | None = None
+    """The row that the others are tested against; the first, if this one is not in the table."""
+    speed_references: list[str] = Field(default_factory=list)
+    """Speeds are relative to the first of these models that finishes. None: no speed column."""
+    metrics: list[str] = Field(default_factory=list)
+    """The columns; by default the task's usual ones."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    simulator: Shop | None = None
+    """The data when none is given; by default the task's usual shop."""
+
+    @model_validator(mode="after")
+    def _names_its_own_rows(self) -> "Suite":
+        names = [row.name for row in self.models]
+        if self.reference and self.reference not in names:
+            raise ValueError(f"the reference {self.reference!r} is not among the models")
+        return self
+
+    def rows(self, names: Sequence[str] = ()) -> list[Row]:
+        """The suite's own rows, or the named ones instead."""
+        own = {row.name: row for row in self.models}
+        rows = [own.get(name) or Row.model_validate(name) for name in names] or self.models
+        for index, row in enumerate(rows):
+            if (task := model_class(row.model).task) != self.task:
+                raise InputError(
+                    f"{row.model} is a {task} model, and {self.name} a {self.task} suite"
+                )
+            if row.name in (earlier.name for earlier in rows[:index]):
+                raise InputError(f"the row {row.name} is listed twice")
+        return rows
+
+
+def load_suite(name: str) -> Suite:
+    """A built-in suite by name, or a TOML file by path."""
+    built_in = {
+        file.name.removesuffix(".toml"): file for file in (files(__package__) / "suites").iterdir()
+    }
+    if name not in built_in and not name.lower().endswith(".toml"):
+        raise unknown("suite", name, [*built_in, "FILE.toml"])
+    try:
+        values = tomllib.loads(built_in.get(name, Path(name)).read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{name}: {error}") from None
+    stem = Path(name).stem
+    return Suite.checked({"name": stem, "title": stem, **values}, name)

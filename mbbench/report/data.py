@@ -1,0 +1,75 @@
+"""Tables for programs and spreadsheets: every metric, at full precision."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from mbbench.report.grid import row_label
+from mbbench.report.tables import Result, Table
+
+
+def tables_json(tables: Sequence[Table]) -> dict[str, Any]:
+    entries = [
+        {
+            "suite": table.record.suite,
+            "dataset": column.dataset.name,
+            "simulated": column.dataset.simulated,
+            "split": table.split,
+            "test": table.test,
+            "reference": table.record.rows[table.record.reference].model_dump(
+                include={"model", "variant"}
+            ),
+            **table.record.model_dump(mode="json", include={"profile", "precision", "settings"}),
+            "data": column.dataset.summary,
+            "rows": [_row_json(result) for result in column.results],
+        }
+        for table in tables
+        for column in table.columns
+    ]
+    return {"tables": entries}
+
+
+def _row_json(result: Result) -> dict[str, Any]:
+    optional = {
+        "speed": result.speed,
+        "peak_memory_mb": max((run.peak_memory_mb for run in result.runs), default=None),
+        "error": result.outcome.error,
+    }
+    return {
+        "model": result.row.model,
+        "variant": result.row.variant,
+        "label": row_label(result.row),
+        "status": result.outcome.status,
+        "seeds": len(result.runs),
+        "still_improving": result.still_improving,
+        "metrics": {name: asdict(score) for name, score in result.scores.items()},
+        **{key: value for key, value in optional.items() if value is not None},
+        "runs": result.outcome.runs,
+    }
+
+
+def tables_csv(tables: Sequence[Table]) -> str:
+    shared = "suite", "dataset", "simulated", "split", "profile", "precision"
+    rows = [
+        {key: table[key] for key in shared}
+        | {key: value for key, value in row.items() if key not in ("metrics", "runs")}
+        | {
+            f"{metric}_{key}": value
+            for metric, score in row["metrics"].items()
+            for key, value in score.items()
+        }
+        for table in tables_json(tables)["tables"]
+        for row in table["rows"]
+    ]
+    return to_csv(rows)
+
+
+def to_csv(rows: list[dict[str, Any]]) -> str:
+    return pd.json_normalize(rows, sep="_").map(_as_text).to_csv(index=False, lineterminator="\n")
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

@@ -1,0 +1,54 @@
+"""A table as it is printed, whatever the format."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mbbench.experiments.records import Presentation, RowRecord
+
+MISSING = {"oom": "–", "failed": "failed"}
+NOT_APPLICABLE = "n/a"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    spread: str = ""
+    mark: str = ""
+    emphasis: Literal["best", "second"] | None = None
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    caption: str
+    groups: list[tuple[str, list[str]]]
+    """Each group's title and its columns' headers. The first column holds the rows' names."""
+    sections: list[list[list[Cell]]]
+    """Rows, in sections that a rule separates."""
+
+    @property
+    def legend(self) -> str:
+        """The caption's last sentence, for formats that can show emphasis."""
+        ranked = any(cell.emphasis for section in self.sections for row in section for cell in row)
+        return " The best value is bold and the second underlined." if ranked else ""
+
+
+def slug(name: str) -> str:
+    """Safe as a file name and as a LaTeX label."""
+    return "-".join(re.findall("[a-z0-9]+", name.lower()))
+
+
+def model_label(model: Presentation) -> str:
+    return model.label + (" (adapted)" if model.adapted else "")
+
+
+def row_label(row: RowRecord) -> str:
+    return model_label(row) + (f", {row.variant_label}" if row.variant_label else "")
+
+
+def describe_settings(profile: str, settings: Mapping[str, Any]) -> str:
+    texts = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in settings.items()}
+    changes = ", ".join(f"{key}={value}" for key, value in texts.items())
+    return f"{profile} profile" + (f" with {changes}" if changes else "")
