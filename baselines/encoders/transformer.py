@@ -13,12 +13,9 @@ from mbbench.conversion.api import (
     Sizes,
     Tokens,
     Wanted,
-    merge_heads,
-    round_up,
-    split_heads,
+    attend_packed,
+    attention_layouts,
 )
-
-_LENGTH_STEP = 32  # histories this close in length share one attention call
 
 
 class TransformerLayer(nn.Module):
@@ -29,24 +26,13 @@ class TransformerLayer(nn.Module):
         self.finish = PostNorm(width, config.ffn_ratio, config.dropout)
 
     def forward(self, rows: Tensor, keys: Padding, asking: Tensor, queries: Padding) -> Tensor:
-        rectangles = zip(
-            queries.pad(self.query(asking)),
-            keys.pad(self.key(rows)),
-            keys.pad(self.value(rows)),
-            keys.real,
-            strict=True,
-        )
-        attended = [
-            F.scaled_dot_product_attention(
-                split_heads(query, self.heads),
-                split_heads(key, self.heads),
-                split_heads(value, self.heads),
-                attn_mask=real[:, None, None] if keys.has_padding else None,
-                dropout_p=self.dropout * self.training,
-            )
-            for query, key, value, real in rectangles
-        ]
-        return self.finish(asking, self.output(queries.unpad([merge_heads(a) for a in attended])))
+        projected = self.query(asking), self.key(rows), self.value(rows)
+        attended = attend_packed(self._fused, self.heads, *projected, queries, keys)
+        return self.finish(asking, self.output(attended))
+
+    def _fused(self, query: Tensor, key: Tensor, value: Tensor, real: Tensor | None) -> Tensor:
+        mask = None if real is None else real[:, None, None]
+        return F.scaled_dot_product_attention(query, key, value, mask, self.dropout * self.training)
 
 
 class Transformer(Encoder):
@@ -61,11 +47,9 @@ class Transformer(Encoder):
         self.layers = nn.ModuleList(TransformerLayer(config) for _ in range(config.layers))
 
     def forward(self, tokens: Tokens, histories: Histories, wanted: Wanted) -> Tensor:
-        rows, lengths = tokens(), histories.lengths
-        groups = round_up(lengths, _LENGTH_STEP)
-        every = Padding(lengths, lengths, rows.device, groups)
+        rows = tokens()
+        every, queries = attention_layouts(histories.lengths, wanted.counts, rows.device)
         *earlier, last = self.layers
         for layer in earlier:
             rows = layer(rows, every, rows, every)
-        queries = Padding(wanted.counts, wanted.counts, rows.device, groups)
         return last(rows, every, rows.index_select(0, wanted.rows), queries)

@@ -1,11 +1,18 @@
 """Everything needed to write a conversion model."""
 
 from mbbench.config import Config
+from mbbench.conversion.attention import (
+    attend_once,
+    attend_packed,
+    attention_layouts,
+    merge_heads,
+    split_heads,
+)
 from mbbench.conversion.batches import OTHER, SAME_CATEGORY, SAME_ITEM, Batch, Histories, Sizes
 from mbbench.conversion.contracts import AuxiliaryLoss, Encoder, Scorer, Tokens, Wanted
 from mbbench.conversion.embeddings import ItemEmbedding
 from mbbench.conversion.head import Head
-from mbbench.conversion.layers import PostNorm, TypedLinear, attend_once, merge_heads, split_heads
+from mbbench.conversion.layers import PostNorm, TypedLinear
 from mbbench.conversion.padding import Padding, flatten, one_rectangle, round_up
 from mbbench.conversion.settings import BackboneConfig, EncoderConfig, NetworkConfig, StackConfig
 from mbbench.data.arrays import ranges, starts_of
@@ -37,6 +44,8 @@ __all__ = [
     "TypedLinear",
     "Wanted",
     "attend_once",
+    "attend_packed",
+    "attention_layouts",
     "flatten",
     "merge_heads",
     "one_rectangle",

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mbbench.conversion.attention import attend_once
 from mbbench.conversion.batches import Batch, Sizes
 from mbbench.conversion.embeddings import table
-from mbbench.conversion.layers import attend_once
 from mbbench.conversion.padding import one_rectangle
 from mbbench.conversion.settings import BackboneConfig, NetworkConfig
 

@@ -29,7 +29,7 @@ MICRO_BATCH = {"cpu": 2**13, "cuda": 2**17}
 class ConversionJob(Job):
     protocol_class = Protocol
     profiles: ClassVar = {"quick": QUICK, "paper": {}}
-    default_shop = Shop(events=36_000)
+    default_shop = Shop(events=40_000)
     watched = metrics.WATCHED
     model: Scorer
 

@@ -7,15 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-def split_heads(rows: Tensor, heads: int) -> Tensor:
-    """(histories, events, width) → (histories, heads, events, head width)."""
-    return rows.unflatten(-1, (heads, -1)).transpose(1, 2)
-
-
-def merge_heads(rows: Tensor) -> Tensor:
-    return rows.transpose(1, 2).flatten(2)
-
-
 class PostNorm(nn.Module):
     """The end of a Transformer layer: a residual and LayerNorm, then the same around an FFN."""
 
@@ -57,24 +48,3 @@ class TypedLinear(nn.Module):
         return (
             mapped if self.bias is None else mapped + F.embedding(sorted_types, self.bias.to(dtype))
         )
-
-
-def attend_once(
-    query: Tensor, rows: Tensor, key: nn.Linear, value: nn.Linear, bias: Tensor, dropout: float = 0
-) -> Tensor:
-    """Multi-head attention of one query per history over its rows.
-
-    Shapes: `query` (histories, heads, head width), `rows` (histories, events, width), `bias`
-    (histories, heads or 1, events). With a single query it is cheaper to project the query by the
-    key weights, and the pooled rows by the value weights, than to project every row. A key bias
-    would shift all of a head's scores alike, so none is read.
-    """
-    heads, head_width = query.shape[1:]
-    probe = torch.einsum(
-        "bhk,hkd->bhd", query * head_width**-0.5, key.weight.unflatten(0, (heads, -1))
-    )
-    weights = F.dropout((probe @ rows.mT + bias).softmax(-1), dropout)
-    pooled = torch.einsum("bhd,hkd->bhk", weights @ rows, value.weight.unflatten(0, (heads, -1)))
-    if value.bias is not None:
-        pooled = pooled + weights.sum(-1, keepdim=True) * value.bias.unflatten(0, (heads, -1))
-    return pooled.flatten(1)

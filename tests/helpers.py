@@ -1,0 +1,117 @@
+"""Builders that many tests share."""
+
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from mbbench.conversion.batches import Assembler
+from mbbench.conversion.contracts import Encoder, Wanted
+from mbbench.conversion.job import ConversionJob
+from mbbench.conversion.samples import Protocol, Samples, make_samples
+from mbbench.data.readers import log_from_table
+from mbbench.data.simulator import Shop
+from mbbench.data.sources import simulated_dataset
+from mbbench.experiments.registry import model_class, model_names
+from mbbench.training.device import Device
+
+COLUMNS = ("user", "item", "category", "behavior", "timestamp")
+CONVERSION_MODELS = [name for name in model_names() if model_class(name).task == "conversion"]
+ENCODERS = [name for name in CONVERSION_MODELS if issubclass(model_class(name), Encoder)]
+SMALL = {"d": 8, "heads": 2, "batch_size": 64, "epochs": 1, "min_count": 3, "learning_rate": 3e-3}
+
+
+def log_of(rows):
+    return log_from_table(pa.table(dict(zip(COLUMNS, zip(*rows, strict=True), strict=True))))
+
+
+@cache
+def shop_data(events=8000, history=100, length=300):
+    log = simulated_dataset(Shop(events=events, history=history)).content
+    return make_samples(log, Protocol(length=length))
+
+
+def small_config(name, **settings):
+    config = model_class(name).config_class
+    return config(
+        **{key: value for key, value in SMALL.items() if key in config.model_fields} | settings
+    )
+
+
+def conversion_job(name, data=None, seed=0, precision="fp32", **settings):
+    torch.manual_seed(seed)
+    config = small_config(name, **settings)
+    return ConversionJob.create(
+        model_class(name), config, data or shop_data(), Device("cpu", precision)
+    )
+
+
+def samples_of_lengths(lengths, data=None):
+    """Different samples, with their histories cut to these lengths."""
+    train = (data or shop_data()).splits["train"]
+    full = train[train.length >= max(lengths)]
+    chosen = full[np.linspace(0, len(full) - 1, len(lengths)).astype(int)]
+    lengths = np.array(lengths)
+    return Samples(
+        chosen.click,
+        chosen.start + chosen.length - lengths,
+        lengths,
+        np.arange(len(lengths)) % 2 == 0,
+    )
+
+
+class Case:
+    """An encoder with disturbed weights, random tokens for real histories, and wanted events."""
+
+    def __init__(self, name, lengths=(37, 0, 1, 70, 2, 130), **settings):
+        torch.manual_seed(0)
+        self.samples, self.log = samples_of_lengths(lengths), shop_data().log
+        assemble = Assembler(shop_data(), 1)
+        self.config = small_config(name, **settings)
+        self.encoder = model_class(name)(self.config, assemble.sizes).eval()
+        with torch.no_grad():  # zero biases and copied weights would hide mistakes
+            for parameter in self.encoder.parameters():
+                parameter += 0.05 * torch.randn_like(parameter) * parameter.requires_grad
+        self.histories = assemble(self.samples).histories
+        self.tokens = torch.randn(sum(lengths), self.config.width, requires_grad=True)
+        self.events = torch.arange(sum(lengths)).split(list(lengths))
+        picks = [rows[torch.randperm(len(rows))[:5]].sort().values for rows in self.events]
+        self.wanted = Wanted(torch.cat(picks), np.array([len(pick) for pick in picks]))
+        self.every = Wanted(torch.arange(sum(lengths)), np.array(lengths))
+
+    def embed(self, rows=None):
+        return self.tokens if rows is None else self.tokens[rows]
+
+    def encode(self, wanted):
+        return self.encoder(self.embed, self.histories, wanted)
+
+    def assert_equals(self, oracle):
+        """`oracle` maps one history's tokens, behaviors and log rows to all of its outputs."""
+        expected = torch.cat(
+            [
+                oracle(
+                    self.tokens[rows],
+                    self.histories.behavior[rows].tolist(),
+                    range(start, start + len(rows)),
+                )
+                for rows, start in zip(self.events, self.samples.start, strict=True)
+                if len(rows)
+            ]
+        )
+        for wanted in (self.wanted, self.every):
+            inputs = [self.tokens, *self.encoder.parameters()]
+            assert_same_with_gradients(self.encode(wanted), expected[wanted.rows], inputs)
+
+
+def assert_same_with_gradients(actual, expected, inputs):
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+    inputs = [tensor for tensor in inputs if tensor.requires_grad]
+    direction = torch.randn_like(expected)
+    ours, theirs = (
+        torch.autograd.grad(result, inputs, direction, retain_graph=True, materialize_grads=True)
+        for result in (actual, expected)
+    )
+    assert theirs[0].abs().sum() > 0
+    for got, wanted in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(got, wanted, atol=1e-4 * max(1, wanted.abs().max()), rtol=1e-3)
