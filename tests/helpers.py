@@ -1,6 +1,7 @@
 """Builders that many tests share."""
 
 from functools import cache
+from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from mbbench.conversion.job import ConversionJob
 from mbbench.conversion.samples import Protocol, Samples, make_samples
 from mbbench.data.readers import log_from_table
 from mbbench.data.simulator import Shop
-from mbbench.data.sources import simulated_dataset
+from mbbench.data.sources import simulated_log
 from mbbench.experiments.registry import model_class, model_names
 from mbbench.training.device import Device
 
@@ -28,7 +29,7 @@ def log_of(rows):
 
 @cache
 def shop_data(events=8000, history=100, length=300):
-    log = simulated_dataset(Shop(events=events, history=history)).content
+    log = simulated_log(Shop(events=events, history=history))
     return make_samples(log, Protocol(length=length))
 
 
@@ -115,3 +116,11 @@ def assert_same_with_gradients(actual, expected, inputs):
     assert theirs[0].abs().sum() > 0
     for got, wanted in zip(ours, theirs, strict=True):
         torch.testing.assert_close(got, wanted, atol=1e-4 * max(1, wanted.abs().max()), rtol=1e-3)
+
+
+def another_value(field, value):
+    if get_origin(field.annotation) is Literal:
+        return next(option for option in get_args(field.annotation) if option != value)
+    if isinstance(value, bool):
+        return not value
+    return (2.0, 3.0, 1.0, 1.0) if isinstance(value, tuple) else value * 2 or 0.3

@@ -19,6 +19,7 @@ class CountsConfig(Config):
 class Counts(Scorer):
     config_class = CountsConfig
     card = Card(label="Counts", control=True)
+    seeded = False
 
     def __init__(self, config: CountsConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)

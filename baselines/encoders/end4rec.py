@@ -1,7 +1,7 @@
 """An adaptation of END4Rec: frequency-domain mixing, with hard and soft denoising."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from mbbench.conversion.api import (
     Card,
     Encoder,
     Histories,
+    InputError,
     Padding,
     Sizes,
     StackConfig,
@@ -191,11 +192,14 @@ class END4Rec(Encoder):
         adapted=True,
     )
 
+    @classmethod
+    def check(cls, config: END4RecConfig, behaviors: Sequence[str]) -> None:
+        if len(config.poisson_rates) not in (0, len(behaviors)):
+            raise InputError(f"poisson_rates needs a value for each of {', '.join(behaviors)}")
+
     def __init__(self, config: END4RecConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         rates = config.poisson_rates or (1.0,) * sizes.behaviors
-        if len(rates) != sizes.behaviors:
-            raise ValueError(f"poisson_rates needs {sizes.behaviors} values, one per behavior")
         self.miners = nn.ModuleList(Miner(config) for _ in range(max(1, config.layers - 1)))
         self.denoisers = nn.ModuleDict()
         if config.hard:

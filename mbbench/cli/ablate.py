@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -8,6 +8,7 @@ from mbbench.cli.suite_command import Listing, suite_command
 
 @suite_command
 def ablate(
+    _: Any,
     model: Annotated[str, Argument(help="A model with named ablations; see `mbbench models`.")],
     models: Models = None,
 ) -> Listing:

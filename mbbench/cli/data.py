@@ -22,17 +22,13 @@ def stats(
     from tabulate import tabulate
 
     from mbbench.config import parse_assignments
-    from mbbench.conversion.samples import Protocol, make_samples
     from mbbench.data.simulator import Shop
     from mbbench.data.sources import open_dataset, simulated_dataset
-    from mbbench.data.stats import log_statistics
+    from mbbench.experiments.dataset_facts import dataset_facts
     from mbbench.report.render import to_json
 
-    protocol = Protocol.checked(parse_assignments(assignments or ()), "settings")
     dataset = open_dataset(path) if path else simulated_dataset(Shop())
-    facts = {"dataset": dataset.name, "simulated": dataset.content.simulated}
-    facts |= log_statistics(dataset.content)
-    facts["conversion"] = make_samples(dataset.content, protocol).counts()
+    facts = dataset_facts(dataset, parse_assignments(assignments or ()))
     text = (
         tabulate(_lines(facts), tablefmt="plain", disable_numparse=True, preserve_whitespace=True)
         + "\n"
@@ -55,6 +51,7 @@ def simulate(
     path: Annotated[Path, Argument(help="A .csv or .parquet file to write.")],
     events: Annotated[int, Option(min=1)] = 100_000,
     history: Annotated[int, Option(min=4, help="The mean number of events per user.")] = 100,
+    items: Annotated[int, Option(help="About how many items the shop offers.")] = 4_000_000,
     seed: Annotated[int, Option(min=0)] = 0,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
@@ -64,5 +61,6 @@ def simulate(
 
     if path.exists() and not force:
         raise InputError(f"{path} exists; --force replaces it")
-    write_simulation(Shop(events=events, history=history, seed=seed), path)
+    values = {"events": events, "history": history, "items": items, "seed": seed}
+    write_simulation(Shop.checked(values, "simulate"), path)
     print(f"{path}: {events:,} simulated events")

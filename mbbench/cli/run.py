@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -8,7 +8,8 @@ from mbbench.cli.suite_command import Listing, suite_command
 
 @suite_command
 def run(
-    suite: Annotated[str, Option(help="table1, table1-long or FILE.toml.")] = "table1",
+    _: Any,
+    suite: Annotated[str, Option(help="table1, table1-long, topn or FILE.toml.")] = "table1",
     models: Models = None,
 ) -> Listing:
     """Train a suite's models and print its table."""

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -9,6 +10,7 @@ import typer
 from mbbench.cli import options as opt
 
 if TYPE_CHECKING:
+    from mbbench.experiments.options import Options
     from mbbench.experiments.suite import Suite
 
 Listing = tuple["Suite", Sequence[str]]
@@ -16,7 +18,7 @@ Listing = tuple["Suite", Sequence[str]]
 
 
 def _execute(
-    listing: Listing,
+    list_runs: Callable[["Options"], Listing],
     *,
     data: opt.Data = None,
     profile: opt.Profile = None,
@@ -45,7 +47,7 @@ def _execute(
         memory_limit=memory_limit,
         force=force,
     )
-    store, (suite, models) = Store(results), listing
+    store, (suite, models) = Store(results), list_runs(options)
     record = run_suite(suite, options, store, models)
     print(render_tables([build_table(record, store)], "text"), end="")
     if any(
@@ -55,14 +57,18 @@ def _execute(
 
 
 def suite_command(list_runs: Callable[..., Listing]) -> Callable[..., None]:
-    """Turn a function that lists runs into a command with its own options and the shared ones."""
-    own = inspect.signature(list_runs).parameters
+    """Turn a function that lists runs into a command with its own options and the shared ones.
+
+    The function's first parameter receives the shared ones.
+    """
+    _, *own = inspect.signature(list_runs).parameters.values()
     shared = list(inspect.signature(_execute).parameters.values())[1:]
 
     def command(**values: Any) -> None:
-        _execute(list_runs(**{name: values.pop(name) for name in own}), **values)
+        chosen = {parameter.name: values.pop(parameter.name) for parameter in own}
+        _execute(partial(list_runs, **chosen), **values)
 
-    parameters = [*own.values(), *shared]
+    parameters = [*own, *shared]
     command.__name__, command.__doc__ = list_runs.__name__, list_runs.__doc__
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
@@ -11,6 +11,7 @@ app = Typer(help="Train models over a range of one setting.", no_args_is_help=Tr
 @app.command()
 @suite_command
 def depth(
+    _: Any,
     models: Models = "tga",
     layers: Annotated[str, Option(metavar="N,M", help="The depths to try.")] = "1,2,3,4,5",
 ) -> Listing:
@@ -18,3 +19,12 @@ def depth(
     from mbbench.experiments.studies import depth_sweep
 
     return depth_sweep(names(models), numbers(layers, "--layers")), ()
+
+
+@app.command()
+@suite_command
+def order(options: Any, models: Models = "mba") -> Listing:
+    """Accuracy with subsets and orders of the behaviors."""
+    from mbbench.experiments.studies import order_sweep
+
+    return order_sweep(names(models), options), ()

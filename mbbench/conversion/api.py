@@ -16,6 +16,7 @@ from mbbench.conversion.layers import PostNorm, TypedLinear
 from mbbench.conversion.padding import Padding, flatten, one_rectangle, round_up
 from mbbench.conversion.settings import BackboneConfig, EncoderConfig, NetworkConfig, StackConfig
 from mbbench.data.arrays import ranges, starts_of
+from mbbench.errors import InputError
 from mbbench.training.model import Ablation, Card, Stage
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "EncoderConfig",
     "Head",
     "Histories",
+    "InputError",
     "ItemEmbedding",
     "NetworkConfig",
     "Padding",

@@ -1,7 +1,7 @@
 """The two ways to write a conversion model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -39,6 +39,10 @@ class ConversionModel(Model, ABC):
     def __init__(self, config: Any, sizes: Sizes) -> None:
         super().__init__(config)
         self.sizes = sizes
+
+    @classmethod
+    def check(cls, config: Any, behaviors: Sequence[str]) -> None:
+        """Raise InputError, before anything is trained, if the settings do not suit the data."""
 
     def rows_held(self, lengths: np.ndarray) -> np.ndarray:
         """Roughly how many events' activations a history needs at once; sizes micro-batches."""

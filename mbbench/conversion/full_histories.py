@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from mbbench.conversion.samples import ConversionData, Protocol, make_samples
 from mbbench.data.simulator import Shop
-from mbbench.data.sources import simulated_dataset
+from mbbench.data.sources import simulated_log
 
 
 def full_histories(protocol: Protocol) -> ConversionData:
     length = protocol.length
     shop = Shop(events=max(100_000, 16 * length), history=max(100, 2 * length))
-    data = make_samples(simulated_dataset(shop).content, protocol)
+    data = make_samples(simulated_log(shop), protocol)
     return replace(
         data, splits={name: part[part.length == length] for name, part in data.splits.items()}
     )

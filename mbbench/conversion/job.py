@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,8 +18,10 @@ from mbbench.conversion.contracts import Encoder, Scorer
 from mbbench.conversion.samples import ConversionData, Protocol, Samples, make_samples
 from mbbench.conversion.settings import QUICK, NetworkConfig
 from mbbench.data.arrays import starts_of
+from mbbench.data.interactions import Interactions
 from mbbench.data.log import EventLog
 from mbbench.data.simulator import Shop
+from mbbench.errors import InputError
 from mbbench.training.device import Device
 from mbbench.training.job import Job, Workload
 
@@ -30,7 +33,7 @@ class ConversionJob(Job):
     protocol_class = Protocol
     profiles: ClassVar = {"quick": QUICK, "paper": {}}
     default_shop = Shop(events=40_000)
-    watched = metrics.WATCHED
+    metrics: ClassVar[ModuleType] = metrics
     model: Scorer
 
     def __init__(
@@ -40,11 +43,17 @@ class ConversionJob(Job):
         self.data, self.assemble = data, assemble
 
     @classmethod
-    def prepare(cls, content: EventLog, protocol: Protocol) -> ConversionData:
+    def prepare(cls, content: EventLog | Interactions, protocol: Protocol) -> ConversionData:
+        if not isinstance(content, EventLog):
+            raise InputError("conversion needs an event log, and these pairs have no times")
         data = make_samples(content, protocol)
         data.refuse_if_unusable()
         _ = content.predecessors  # computed here once, not in every run's process
         return data
+
+    @classmethod
+    def check(cls, model_class: Any, config: Any, data: ConversionData) -> None:
+        model_class.check(config, data.log.behaviors)
 
     @classmethod
     def create(
@@ -103,9 +112,6 @@ class ConversionJob(Job):
             "logit": self.logits(samples),
         }
         return pd.DataFrame(columns)
-
-    def measure(self, examples: pd.DataFrame) -> dict[str, float]:
-        return {name: estimate.value for name, estimate in metrics.measure(examples).items()}
 
     def workload(self, size: int) -> Workload:
         train = self.data.splits["train"]

@@ -18,7 +18,7 @@ from mbbench.data.arrays import pair_key, run_starts, starts_of, sum_in_windows
 from mbbench.data.log import BUY, CART, COLLECT, DAY, FUNNEL, HOUR, SECOND, VIEW
 
 _START = 1_511_568_000 * SECOND
-_ITEMS, _CATEGORIES, _DEPARTMENTS = 4_000_000, 9_000, 4
+_MOST_CATEGORIES, _ITEMS_PER_CATEGORY, _DEPARTMENTS = 9_000, 20, 4
 _EVENTS_PER_CHUNK = 2_000_000
 _EVENTS_PER_USER_DAY = 100 / 9
 _SESSIONS_BY_HOUR = np.array(
@@ -49,6 +49,8 @@ class Shop(Config):
     events: int = Field(100_000, ge=1)
     history: int = Field(100, ge=4)
     """The mean number of events per user. Longer histories span more days at the same pace."""
+    items: int = Field(4_000_000, ge=100, le=100_000_000)
+    """About how many the shop offers; by default as many as Taobao's log has."""
     seed: int = Field(0, ge=0)
 
 
@@ -74,7 +76,7 @@ class _Browsing:
 def simulate(shop: Shop) -> Iterator[pa.Table]:
     """Yield exactly `shop.events` events, in chunks that each hold their own users."""
     rng = np.random.default_rng(shop.seed)
-    catalogue = _draw_catalogue(rng)
+    catalogue = _draw_catalogue(rng, shop.items)
     days = max(9, round(shop.history / _EVENTS_PER_USER_DAY))
     remaining, first_user = shop.events, 0
     while remaining:
@@ -86,11 +88,12 @@ def simulate(shop: Shop) -> Iterator[pa.Table]:
         remaining, first_user = remaining - len(chunk), first_user + len(counts)
 
 
-def _draw_catalogue(rng: np.random.Generator) -> _Catalogue:
-    share = (np.arange(_CATEGORIES) + 9.0) ** -1.3
+def _draw_catalogue(rng: np.random.Generator, items: int) -> _Catalogue:
+    categories = min(_MOST_CATEGORIES, items // _ITEMS_PER_CATEGORY)
+    share = (np.arange(categories) + 9.0) ** -1.3
     share /= share.sum()
-    size = np.ceil(share * _ITEMS).astype(np.int64)
-    return _Catalogue(share, size, rng.normal(size=_CATEGORIES), rng.normal(size=size.sum()))
+    size = np.ceil(share * items).astype(np.int64)
+    return _Catalogue(share, size, rng.normal(size=categories), rng.normal(size=size.sum()))
 
 
 def _draw_history_lengths(rng: np.random.Generator, events: int, mean: int) -> np.ndarray:
@@ -131,7 +134,8 @@ def _browse(
     move = np.where(earlier > 0, rng.choice(4, size, p=[0.22, 0.35, 0.18, 0.25]), fresh)
     log_uniform = np.rint((earlier + 0.49) ** rng.random(size)).astype(np.int64)
     back = np.select([move == stay, (move == revisit) | (move == go_back)], [1, log_uniform], 0)
-    category = rng.choice(_CATEGORIES, size, p=catalogue.category_share)[_origins(row - back)]
+    share = catalogue.category_share
+    category = rng.choice(len(share), size, p=share)[_origins(row - back)]
     popularity_rank = (catalogue.category_size[category] * rng.random(size) ** 2.7).astype(np.int64)
     item = starts_of(catalogue.category_size)[category] + popularity_rank
     item = item[_origins(row - back * (move == revisit))]

@@ -8,7 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from mbbench.data.interactions import Interactions
 from mbbench.data.log import EventLog
+from mbbench.data.pair_folders import is_pair_folder, read_pair_folder
 from mbbench.data.readers import log_from_table, read_log
 from mbbench.data.simulator import Shop, simulate
 from mbbench.errors import InputError
@@ -22,19 +24,25 @@ class Dataset:
     name: str
     origin: str
     """The path or simulator that it came from."""
-    content: EventLog
+    content: EventLog | Interactions
+
+
+def simulated_log(shop: Shop) -> EventLog:
+    return log_from_table(pa.concat_tables(simulate(shop)))
 
 
 def simulated_dataset(shop: Shop) -> Dataset:
-    return Dataset("simulated shop", "simulator", log_from_table(pa.concat_tables(simulate(shop))))
+    return Dataset("simulated shop", "simulator", simulated_log(shop))
 
 
 def open_dataset(path: Path) -> Dataset:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    log = read_log(_only_log(path) if path.is_dir() else path)
-    name = path.resolve().stem + (" (simulated)" if log.simulated else "")
-    return Dataset(name, str(path.resolve()), log)
+    if is_pair_folder(path):
+        return Dataset(path.resolve().name, str(path.resolve()), read_pair_folder(path))
+    file = _only_log(path) if path.is_dir() else path
+    log = read_log(file)
+    return Dataset(file.stem + " (simulated)" * log.simulated, str(file.resolve()), log)
 
 
 def open_datasets(paths: Sequence[Path]) -> list[Dataset]:

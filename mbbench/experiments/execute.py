@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 
-from mbbench.errors import InputError
 from mbbench.experiments.isolation import RunError, isolated, refuse_over_limit
 from mbbench.experiments.memory import memory_limit_mb
 from mbbench.experiments.metrics import shown_metrics
 from mbbench.experiments.options import Options
 from mbbench.experiments.progress import Display, display
 from mbbench.experiments.records import DatasetRecord, Outcome, RowRecord, TableRecord
-from mbbench.experiments.registry import job_class
+from mbbench.experiments.registry import job_class, model_class
 from mbbench.experiments.run import Run, presentation
 from mbbench.experiments.settings import flattened, refuse_unread, resolve_config, resolve_protocol
 from mbbench.experiments.store import Store
@@ -42,27 +41,24 @@ def run_suite(
         memory_limit_mb=limit_mb,
         metrics=shown_metrics(suite.task, suite.metrics),
         reference=names.index(suite.reference) if suite.reference in names else 0,
+        improvement=suite.improvement,
         speed_references=suite.speed_references,
         rows=[_row_record(row) for row in rows],
         datasets=[],
     )
 
-    datasets, prepared = options.datasets(suite.task, suite.simulator), []
-    for dataset in datasets:
-        try:
-            prepared.append(job.prepare(dataset.content, protocol))
-        except InputError as error:
-            raise InputError(f"{dataset.name}: {error}") from None
+    prepared = options.prepared(suite.task, protocol, rows, configs, suite.simulator)
     store.root.mkdir(parents=True, exist_ok=True)
 
-    with display(len(datasets) * len(rows) * options.seeds) as progress:
-        for dataset, data in zip(datasets, prepared, strict=True):
+    with display(len(prepared) * len(rows) * options.seeds) as progress:
+        for dataset, data in prepared:
             summary = data.summary()
             for warning in summary["warnings"]:
                 progress.say(f"warning: {dataset.name}: {warning}")
             outcomes = []
             for row, config in zip(rows, configs, strict=True):
-                runs = [Run(row.model, config, data, seed, device) for seed in range(options.seeds)]
+                seeds = [seed * model_class(row.model).seeded for seed in range(options.seeds)]
+                runs = [Run(row.model, config, data, seed, device) for seed in seeds]
                 name = f"{row.name} on {dataset.name}"
                 outcomes.append(_run_seeds(name, runs, store, limit_mb, options.force, progress))
             table.datasets.append(
@@ -88,8 +84,11 @@ def _run_seeds(
     name: str, runs: Sequence[Run], store: Store, limit_mb: float, force: bool, progress: Display
 ) -> Outcome:
     """A row stops at its first failure: a mean over the seeds that survived would flatter it."""
-    for run in runs:
-        title, stored = f"{name}, seed {run.seed}", store.has(run.key) and not force
+    for index, run in enumerate(runs):
+        title, stored = (
+            f"{name}, seed {index}",
+            store.has(run.key) and (index > run.seed or not force),
+        )
         try:
             if not stored:
                 with progress.running(title) as report:
@@ -97,9 +96,9 @@ def _run_seeds(
             record = store.run(run.key)
             refuse_over_limit(record.peak_memory_mb, limit_mb)
         except RunError as error:
-            progress.finished(f"{title}: {error.status}: {error}", len(runs) - run.seed)
+            progress.finished(f"{title}: {error.status}: {error}", len(runs) - index)
             return Outcome(status=error.status, error=str(error))
-        watched = job_class(run.task).watched
+        watched = job_class(run.task).metrics.WATCHED
         cost = "stored" if stored else f"{record.total_seconds:.0f} s"
         progress.finished(
             f"{title}: validation {watched} {record.metrics['validation'][watched]:.4f} ({cost})"

@@ -5,8 +5,9 @@ from types import ModuleType
 
 from mbbench.conversion import metrics as conversion
 from mbbench.errors import unknown
+from mbbench.ranking import metrics as ranking
 
-METRICS: dict[str, ModuleType] = {"conversion": conversion}
+METRICS: dict[str, ModuleType] = {"conversion": conversion, "ranking": ranking}
 """Each has `measure`, `LABELS`, `LOWER_IS_BETTER`, the metric `WATCHED` by early stopping, and
 the columns of a comparison (`USUAL`) and of a study (`BRIEF`)."""
 

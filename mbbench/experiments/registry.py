@@ -8,7 +8,10 @@ from mbbench.errors import InputError, unknown
 from mbbench.training.job import Job
 from mbbench.training.model import Model
 
-JOBS = {"conversion": "mbbench.conversion.job:ConversionJob"}
+JOBS = {
+    "conversion": "mbbench.conversion.job:ConversionJob",
+    "ranking": "mbbench.ranking.job:RankingJob",
+}
 
 
 @cache

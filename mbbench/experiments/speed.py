@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mbbench.config import Config
 from mbbench.conversion.full_histories import full_histories
 from mbbench.errors import InputError
 from mbbench.experiments.isolation import RunError, isolated, refuse_over_limit
@@ -32,7 +33,9 @@ def measure_speeds(
 ) -> SpeedRecord:
     """`seconds` is roughly how long each training measurement lasts."""
     models = list(dict.fromkeys(models)) or [
-        row.model for row in load_suite("table1").models if not model_class(row.model).card.control
+        row.model
+        for row in load_suite("topn" if options.data else "table1").models
+        if not model_class(row.model).card.control
     ]
     rows = [Row(model=model) for model in models]
     task = model_class(models[0]).task
@@ -42,7 +45,7 @@ def measure_speeds(
     layers = job_class(task).profiles[options.profile], options.settings
     configs = [resolve_config(row, layers) for row in rows]
     device, limit_mb = options.device_for(task), memory_limit_mb(options.memory_limit)
-    cases = list(_cases(task, lengths, options))
+    cases = list(_cases(task, lengths, options, rows, configs))
 
     measured = []
     with display(len(cases) * len(rows)) as progress:
@@ -80,9 +83,21 @@ def measure_speeds(
 
 
 def _cases(
-    task: str, lengths: Sequence[int], options: Options
+    task: str,
+    lengths: Sequence[int],
+    options: Options,
+    rows: Sequence[Row],
+    configs: Sequence[Config],
 ) -> Iterator[tuple[str, int | None, Any]]:
     """The name, history length and prepared data of each input to time."""
+    if task != "conversion":
+        if lengths:
+            raise InputError(f"{task} models have no history length; drop --lengths")
+        for dataset, data in options.prepared(
+            task, resolve_protocol(task, [options.settings]), rows, configs
+        ):
+            yield dataset.name, None, data
+        return
     if options.data:
         raise InputError("conversion models are timed on simulated histories; drop --data")
     if "length" in options.settings:

@@ -1,11 +1,24 @@
 """Suites that are derived from a model: its ablations and its sweeps."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 from mbbench.errors import InputError
 from mbbench.experiments.metrics import METRICS
+from mbbench.experiments.options import Options
 from mbbench.experiments.registry import model_class
+from mbbench.experiments.settings import resolve_protocol
 from mbbench.experiments.suite import Row, Suite
+
+_MOST_AUXILIARY = 5
+
+
+def _require_setting(models: Sequence[str], setting: str) -> None:
+    if not models:
+        raise InputError("a sweep needs at least one model")
+    for model in models:
+        if setting not in model_class(model).config_class.model_fields:
+            raise InputError(f"{model} has no {setting} to sweep")
 
 
 def _study(name: str, title: str, kind: str, rows: Sequence[Row | str], model: str) -> Suite:
@@ -24,11 +37,7 @@ def ablation(model: str) -> Suite:
 
 def depth_sweep(models: Sequence[str], depths: Sequence[int]) -> Suite:
     """Every row is tested against the first model at the first depth."""
-    if not (models and depths):
-        raise InputError("a depth sweep needs at least one model and one depth")
-    for model in models:
-        if "layers" not in model_class(model).config_class.model_fields:
-            raise InputError(f"{model} has no layers")
+    _require_setting(models, "layers")
     rows = [
         Row(
             model=model,
@@ -42,3 +51,30 @@ def depth_sweep(models: Sequence[str], depths: Sequence[int]) -> Suite:
     ]
     name = f"depth-{model_class(models[0]).task}"
     return _study(name, "Accuracy against depth", "sweep", rows, models[0])
+
+
+def order_sweep(models: Sequence[str], options: Options) -> Suite:
+    """The whole funnel, which the rest are tested against; its subsets; and two wrong orders."""
+    _require_setting(models, "order")
+    task = model_class(models[0]).task
+    prepared = options.prepared(task, resolve_protocol(task, [options.settings]))
+    first, *others = (data.training.behaviors for _, data in prepared)
+    *auxiliary, target = (name for name in first if all(name in other for other in others))
+    if len(auxiliary) > _MOST_AUXILIARY:
+        raise InputError(
+            f"{2 ** len(auxiliary):,} subsets are too many; list the orders in a suite file"
+        )
+    sizes = range(len(auxiliary), -1, -1)
+    orders = [(*subset, target) for size in sizes for subset in combinations(auxiliary, size)]
+    orders += [(*auxiliary[1::-1], *auxiliary[2:], target), (target, *auxiliary)]
+    rows = [
+        Row(
+            model=model,
+            variant=f"order={','.join(order)}",
+            label=" → ".join(order),
+            settings={"order": order},
+        )
+        for model in models
+        for order in dict.fromkeys(orders)
+    ]
+    return _study("order", "Subsets and orders of behaviors", "sweep", rows, models[0])

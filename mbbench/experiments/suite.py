@@ -59,6 +59,8 @@ class Suite(Config):
     """The row that the others are tested against; the first, if this one is not in the table."""
     speed_references: list[str] = Field(default_factory=list)
     """Speeds are relative to the first of these models that finishes. None: no speed column."""
+    improvement: bool = False
+    """Add a row with the reference's gain over the best other model, controls aside."""
     metrics: list[str] = Field(default_factory=list)
     """The columns; by default the task's usual ones."""
     settings: dict[str, Any] = Field(default_factory=dict)

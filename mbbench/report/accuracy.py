@@ -35,8 +35,29 @@ def accuracy_grid(table: Table) -> Grid:
     sections = [
         [cells for row, cells in rows if row.control == control] for control in (False, True)
     ]
+    if record.improvement and any(_rivals(table, column) for column in table.columns):
+        gains = [cell for column in table.columns for cell in _improvement_cells(table, column)]
+        sections.insert(1, [[Cell("Improvement"), *gains]])
     name = "-".join([record.suite, *(column.dataset.name for column in table.columns)])
     return Grid(name, " ".join(_caption(table)), groups, [rows for rows in sections if rows])
+
+
+def _rivals(table: Table, column: Column) -> list[Result]:
+    reference = column.results[table.record.reference]
+    return [r for r in column.results if r.runs and not r.row.control and r is not reference]
+
+
+def _improvement_cells(table: Table, column: Column) -> Iterator[Cell]:
+    record = table.record
+    metric_of = {label: metric for metric, label in METRICS[record.task].LABELS.items()}
+    for header, _ in _cells_by_header(table, column):
+        metric = metric_of.get(header, "")
+        sign, own = (
+            direction(record.task, metric),
+            column.results[record.reference].scores.get(metric),
+        )
+        best = max((sign * r.scores[metric].mean for r in _rivals(table, column) if own), default=0)
+        yield Cell(f"{(sign * own.mean - best) / abs(best):+.1%}" if own and best else "")
 
 
 def _absent(result: Result) -> Cell:
@@ -106,6 +127,9 @@ def _caption(table: Table) -> Iterator[str]:
         yield "T&I speed: training on and scoring one fixed draw of samples, at equal precision."
     if len(record.rows) > 1:
         yield from _describe_tests(table, results)
+    if record.improvement and any(_rivals(table, column) for column in table.columns):
+        reference = row_label(record.rows[record.reference])
+        yield f"Improvement is that of {reference} over the best other model, controls aside."
     if any(result.still_improving for result in results):
         yield "‡: still improving on validation when training reached its cap."
     if any(result.outcome.status == "oom" for result in results):

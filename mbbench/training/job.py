@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,8 +37,8 @@ class Job(ABC):
     precisions: ClassVar[Sequence[str]] = ("fp32", "bf16")
     default_shop: ClassVar[Shop]
     """The simulated data that runs use when given none."""
-    watched: ClassVar[str]
-    """The validation metric that early stopping maximises."""
+    metrics: ClassVar[ModuleType]
+    """Has `measure`, and names the metric `WATCHED` by early stopping."""
 
     def __init__(self, model: Model, device: Device) -> None:
         self.model = model.to(device.name)
@@ -50,6 +51,11 @@ class Job(ABC):
 
         The result has its `protocol`, the content's `digest` and a `summary()` for captions.
         """
+
+    @classmethod
+    @abstractmethod
+    def check(cls, model_class: Any, config: Any, data: Any) -> None:
+        """Raise InputError if the model, so configured, cannot run on this data."""
 
     @classmethod
     @abstractmethod
@@ -73,8 +79,8 @@ class Job(ABC):
     def examples(self, split: str) -> pd.DataFrame:
         """The model's result for each example of a split."""
 
-    @abstractmethod
-    def measure(self, examples: pd.DataFrame) -> dict[str, float]: ...
+    def measure(self, examples: pd.DataFrame) -> dict[str, float]:
+        return {name: estimate.value for name, estimate in self.metrics.measure(examples).items()}
 
     @abstractmethod
     def workload(self, size: int) -> Workload: ...

@@ -74,7 +74,7 @@ def _train_stage(
 
         report("validating", steps, most_steps)
         examples = job.examples("validation")
-        score = job.measure(examples)[job.watched]
+        score = job.measure(examples)[job.metrics.WATCHED]
         training.curve.append({"stage": stage.name, "step": steps, "loss": loss, "score": score})
         if score > best_score:
             best_score, best_round, training.validation = score, round_, examples

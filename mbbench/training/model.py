@@ -54,6 +54,8 @@ class Model(nn.Module):
     card: ClassVar[Card]
     task: ClassVar[str]
     config_class: ClassVar[type[Config]] = Config
+    seeded: ClassVar[bool] = True
+    """False if no seed can change the result; one run then serves for all."""
 
     def __init__(self, config: Any) -> None:
         super().__init__()

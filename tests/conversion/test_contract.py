@@ -1,7 +1,6 @@
 """What every registered conversion model must do."""
 
 from functools import cache
-from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from tests.helpers import (
     CONVERSION_MODELS,
     ENCODERS,
     Case,
+    another_value,
     conversion_job,
     log_of,
     samples_of_lengths,
@@ -116,14 +116,6 @@ def puzzle_auc(name):
 @every_encoder
 def test_beats_din_on_a_pattern_that_only_order_reveals(name):
     assert puzzle_auc(name) > max(0.9, puzzle_auc("din") + 0.1)
-
-
-def another_value(field, value):
-    if get_origin(field.annotation) is Literal:
-        return next(option for option in get_args(field.annotation) if option != value)
-    if isinstance(value, bool):
-        return not value
-    return (2.0, 3.0, 1.0, 1.0) if isinstance(value, tuple) else value * 2 or 0.3
 
 
 @every_model

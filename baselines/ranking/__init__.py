@@ -1,0 +1,1 @@
+"""Trained baselines for the ranking task."""

@@ -1,0 +1,102 @@
+"""MB-CGCN: a cascade of LightGCN blocks with linear maps between them."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from mbbench.ranking.api import (
+    Ablation,
+    Batch,
+    ByUser,
+    Card,
+    CascadeConfig,
+    EmbeddingRanker,
+    InputError,
+    Nodes,
+    OneOrMore,
+    Operator,
+    SideLinear,
+    Stage,
+    Training,
+    light_convolution,
+)
+
+_DEPTHS = {"view": 2, "cart": 4}  # from the authors' README; any other behavior has 3
+_PRETRAINING_LAYERS = 3
+_STD = 0.01
+
+
+class MBCGCNConfig(CascadeConfig):
+    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=16)], ...], OneOrMore] = ()
+    """One depth for all blocks, or one each. By default 2 for view, 4 for cart, else 3."""
+    transform: bool = True
+    pretrain: bool = True
+    """Start from a LightGCN trained on the first behavior."""
+    pretraining_rate: float = Field(1e-3, gt=0)
+
+
+class MBCGCN(EmbeddingRanker):
+    config_class = MBCGCNConfig
+    card = Card(
+        label="MB-CGCN",
+        citation="Cheng et al., Multi-Behavior Recommendation with Cascading Graph Convolution "
+        "Networks, WWW 2023",
+        departures=(
+            "Both stages stop on validation; the authors' code selects on the test set.",
+            "A batch's users are drawn with replacement.",
+        ),
+        ablations={
+            "no-transform": Ablation("w/o transforms", {"transform": False}),
+            "no-pretraining": Ablation("w/o pretraining", {"pretrain": False}),
+        },
+    )
+
+    @classmethod
+    def check(cls, config: MBCGCNConfig, training: Training) -> None:
+        super().check(config, training)
+        blocks = len(config.order or training.behaviors)
+        if len(config.layers) not in (0, 1, blocks):
+            raise InputError(f"layers takes one depth, or {blocks}: one per behavior")
+
+    def __init__(self, config: MBCGCNConfig, training: Training) -> None:
+        super().__init__(config, training, std=_STD)
+        self.order = order = config.order or training.behaviors
+        self.graphs = [Operator.of_graph(training.matrices[name]) for name in order]
+        depths = config.layers or [_DEPTHS.get(name, 3) for name in order]
+        self.depths = [depths[k % len(depths)] for k in range(len(order))]
+        between = order[1:] if config.transform else ()
+        self.transforms = nn.ModuleList(
+            SideLinear(config.d, training.users, bias=False) for _ in between
+        )
+        for weight in self.transforms.parameters():
+            nn.init.normal_(weight, std=_STD)
+        self.sampler = ByUser(training.target, training.target)
+        self.pretraining = False
+
+    def stages(self) -> Iterator[Stage]:
+        if self.config.pretrain:
+            first, main = self.data.matrices[self.order[0]], self.sampler
+            self.pretraining, self.sampler = True, ByUser(first, first)
+            yield Stage("pretraining", [self.table], self.config.pretraining_rate)
+            self.pretraining, self.sampler = False, main
+        yield from super().stages()
+
+    def embed(self, nodes: Nodes, own: Tensor) -> Tensor:
+        if self.pretraining:
+            return light_convolution(self.graphs[0], self.table, _PRETRAINING_LAYERS, nodes)
+        rows: Tensor = self.table
+        outputs = []
+        for k, graph in enumerate(self.graphs[:-1]):
+            rows = light_convolution(graph, rows, self.depths[k])
+            outputs.append(nodes.take(rows))
+            rows = self.transforms[k](rows) if self.transforms else rows
+        return sum(outputs, light_convolution(self.graphs[-1], rows, self.depths[-1], nodes))
+
+    def penalty(self, batch: Batch, own: Tensor, final: Tensor) -> Tensor:
+        weights = () if self.pretraining else self.transforms.parameters()
+        squares = sum(weight.square().sum() for weight in weights)
+        return super().penalty(batch, own, final) + self.config.penalty * squares / (
+            2 * len(batch.places)
+        )

@@ -1,0 +1,21 @@
+"""Matrix factorisation of the target behavior, trained by BPR."""
+
+from torch import Tensor
+
+from mbbench.ranking.api import ByUser, Card, EmbeddingRanker, Nodes, RankerConfig, Training
+
+
+class MFBPR(EmbeddingRanker):
+    card = Card(
+        label="MF-BPR",
+        citation="Rendle et al., BPR: Bayesian Personalized Ranking from Implicit Feedback, "
+        "UAI 2009",
+        departures=("Adam on batches, drawn user first as in the LightGCN code.",),
+    )
+
+    def __init__(self, config: RankerConfig, training: Training) -> None:
+        super().__init__(config, training)
+        self.sampler = ByUser(training.target, training.target)
+
+    def embed(self, nodes: Nodes, own: Tensor) -> Tensor:
+        return own

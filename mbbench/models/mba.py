@@ -1,0 +1,156 @@
+"""MBA: cascading graph blocks that share interactions, merged by attention (Kim et al.)."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from pydantic import Field, model_validator
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+
+from mbbench.ranking.api import (
+    Ablation,
+    Batch,
+    ByPair,
+    ByUser,
+    Card,
+    CascadeConfig,
+    EmbeddingRanker,
+    Mixture,
+    Nodes,
+    Operator,
+    Sampler,
+    SideLinear,
+    Training,
+    light_convolution,
+)
+
+OFFICIAL = {
+    "average_layers": False,
+    "bias": True,
+    "transform": True,
+    "sampling": "by-user",
+    "negatives": 1,
+    "penalise": "tables",
+    "penalty": 1e-3,
+    "learning_rate": 0.01,
+}
+
+
+class MBAConfig(CascadeConfig):
+    preset: Literal["paper", "official"] = "paper"
+    """The paper and its authors' code describe different models. This sets the other defaults."""
+    learning_rate: float = Field(5e-3, gt=0)
+    layers: int = Field(1, ge=1, le=16)
+    """In each behavior's block."""
+    sharing: bool = True
+    """A block's graph includes the previous behavior's (equation 1)."""
+    average_layers: bool = True
+    """A block gives the mean of its input and its layers (equation 3), not its last layer."""
+    bias: bool = False
+    """Layers and transforms add a learned vector."""
+    transform: bool = False
+    """Linear maps for users and for items between blocks."""
+    merge: Literal["attention", "sum", "last"] = "attention"
+    """How the blocks' outputs become a user's vector. Items are summed, unless "last"."""
+    sampling: Literal["levels", "uniform", "purchases", "by-user"] = "levels"
+    """Equations 6 and 7; the same with equal weights; plain BPR; or the authors' code's."""
+    negatives: int = Field(3, ge=1, le=1000)
+    penalise: Literal["batch", "tables"] = "batch"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return OFFICIAL | values if values.get("preset") == "official" else values
+
+
+def make_sampler(config: MBAConfig, training: Training, order: Sequence[str]) -> Sampler:
+    if config.sampling == "purchases":
+        return ByPair(training.target, training.target, config.negatives)
+    if config.sampling == "by-user":
+        nothing = csr_array(training.target.shape)
+        samplers = [ByUser(training.matrices[name], nothing, config.negatives) for name in order]
+        return Mixture(samplers, [1] * len(order))
+    levels, ranks = training.levels(order), range(1, len(order) + 1)
+    by_level = [ByPair(levels == level, levels >= level, config.negatives) for level in ranks]
+    return Mixture(by_level, ranks if config.sampling == "levels" else [1] * len(order))
+
+
+class MBA(EmbeddingRanker):
+    config_class = MBAConfig
+    card = Card(
+        label="MBA",
+        citation="Kim, Tanwar and Kang, Accurate multi-behavior sequence-aware recommendation via "
+        "graph convolution networks, PLOS ONE, doi 10.1371/journal.pone.0314282 (2025)",
+        departures=(
+            "The sampling equations, 6 and 7, are reconstructed from the paper's prose.",
+            "Levels weigh 1, 2, 3, ... for any number of behaviors, and follow the funnel.",
+            "The `paper` preset uses MF-BPR's penalty; the paper's own is not stated.",
+            "The `official` preset leaves out the code's dummy triples and aliased item lists.",
+        ),
+        ablations={
+            "no-sharing": Ablation("w/o IS", {"sharing": False}),
+            "transform": Ablation("with FT", {"sharing": False, "transform": True}),
+            "no-attention": Ablation("w/o att.", {"merge": "last"}),
+            "sum": Ablation("with agg.", {"merge": "sum"}),
+            "no-sampling": Ablation("w/o BS", {"sampling": "purchases"}),
+            "uniform": Ablation("with uniform", {"sampling": "uniform"}),
+        },
+    )
+
+    def __init__(self, config: MBAConfig, training: Training) -> None:
+        super().__init__(config, training)
+        order, d = config.order or training.behaviors, config.d
+        matrices = [training.matrices[name] for name in order]
+        self.graphs = [
+            Operator.of_graph(matrix + matrices[k - 1] if k and config.sharing else matrix)
+            for k, matrix in enumerate(matrices)
+        ]
+        self.sampler = make_sampler(config, training, order)
+        self.biases = (
+            nn.Parameter(torch.zeros(len(order), config.layers, d)) if config.bias else None
+        )
+        between = order[1:] if config.transform else ()
+        self.transforms = nn.ModuleList(SideLinear(d, training.users, config.bias) for _ in between)
+        if config.merge == "attention":
+            query = nn.Linear(d, 1, bias=False)
+            nn.init.xavier_uniform_(query.weight, gain=nn.init.calculate_gain("tanh"))
+            self.attention = nn.Sequential(nn.Linear(d, d), nn.Tanh(), query, nn.Softmax(dim=0))
+
+    def embed(self, nodes: Nodes, own: Tensor) -> Tensor:
+        rows: Tensor = self.table
+        outputs = []
+        for k in range(len(self.graphs) - 1):
+            rows = self._block(k, rows, Nodes(None, self.data.users))
+            outputs.append(nodes.take(rows))
+            rows = self.transforms[k](rows) if self.transforms else rows
+        outputs.append(self._block(-1, rows, nodes))
+        if self.config.merge == "last":
+            return outputs[-1]
+        blocks = torch.stack(outputs)
+        if self.config.merge == "sum":
+            return blocks.sum(0)
+        users, items = blocks.split([nodes.users, blocks.shape[1] - nodes.users], dim=1)
+        return torch.cat([(self.attention(users) * users).sum(0), items.sum(0)])
+
+    def _block(self, k: int, rows: Tensor, nodes: Nodes) -> Tensor:
+        graph, layers = self.graphs[k], self.config.layers
+        if self.config.average_layers and self.biases is None:
+            return light_convolution(graph, rows, layers, nodes)
+        earlier = []
+        for layer in range(layers):
+            earlier.append(rows)
+            rows = (graph.at(nodes.index) if layer == layers - 1 else graph)(rows)
+            rows = rows if self.biases is None else rows + self.biases[k, layer]
+        return (
+            sum(map(nodes.take, earlier), rows) / (layers + 1)
+            if self.config.average_layers
+            else rows
+        )
+
+    def penalty(self, batch: Batch, own: Tensor, final: Tensor) -> Tensor:
+        return (
+            self.table_norms()
+            if self.config.penalise == "tables"
+            else super().penalty(batch, own, final)
+        )

@@ -1,0 +1,1 @@
+"""The ranking task: what will this user buy? Models import from `api`."""

@@ -1,0 +1,38 @@
+"""Everything needed to write a ranking model."""
+
+from mbbench.config import Config, OneOrMore
+from mbbench.errors import InputError
+from mbbench.ranking.contracts import Batch, EmbeddingRanker, Ranker, SideLinear
+from mbbench.ranking.data import Training
+from mbbench.ranking.graph import Nodes, Operator, degree_normalised, light_convolution, reciprocal
+from mbbench.ranking.ranks import Scores
+from mbbench.ranking.samplers import ByPair, ByUser, Mixture, Sampler, Triples
+from mbbench.ranking.settings import CascadeConfig, RankerConfig
+from mbbench.training.model import Ablation, Card, Stage
+
+__all__ = [
+    "Ablation",
+    "Batch",
+    "ByPair",
+    "ByUser",
+    "Card",
+    "CascadeConfig",
+    "Config",
+    "EmbeddingRanker",
+    "InputError",
+    "Mixture",
+    "Nodes",
+    "OneOrMore",
+    "Operator",
+    "Ranker",
+    "RankerConfig",
+    "Sampler",
+    "Scores",
+    "SideLinear",
+    "Stage",
+    "Training",
+    "Triples",
+    "degree_normalised",
+    "light_convolution",
+    "reciprocal",
+]

@@ -1,0 +1,125 @@
+"""The two ways to write a ranking model."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mbbench.config import Config
+from mbbench.errors import InputError, unknown
+from mbbench.ranking.data import Training
+from mbbench.ranking.graph import Nodes
+from mbbench.ranking.ranks import Scores
+from mbbench.ranking.samplers import Sampler, Triples
+from mbbench.ranking.settings import CascadeConfig, RankerConfig
+from mbbench.training.model import Model
+
+
+class Ranker(Model, ABC):
+    """Scores every item for a user. One without gradients learns in its constructor."""
+
+    task = "ranking"
+
+    def __init__(self, config: Any, training: Training) -> None:
+        super().__init__(config)
+        self.data = training
+
+    @classmethod
+    def check(cls, config: Any, training: Training) -> None:
+        """Raise InputError, before anything is trained, if the settings do not suit the data."""
+        order = config.order if isinstance(config, CascadeConfig) else ()
+        for name in order:
+            if name not in training.behaviors:
+                raise unknown("behavior", name, training.behaviors)
+        if order and (len(set(order)) < len(order) or training.behaviors[-1] not in order):
+            raise InputError(f"order must hold {training.behaviors[-1]}, and no behavior twice")
+
+    @abstractmethod
+    def scorer(self) -> Scores:
+        """Do the work that all users share, and return the function that scores some of them."""
+
+    def loss(self, rng: np.random.Generator) -> Tensor:
+        """Draw one batch and return its loss."""
+        raise NotImplementedError
+
+
+class Batch:
+    """Triples, as indexes into the distinct nodes that they mention."""
+
+    def __init__(self, triples: Triples, users: int, device: torch.device) -> None:
+        mentioned = np.c_[triples.user, users + triples.positive, users + triples.negatives]
+        index, places = np.unique(mentioned, return_inverse=True)
+        self.nodes = Nodes(index, int(np.searchsorted(index, users)))
+        self.places = torch.from_numpy(places.reshape(mentioned.shape)).to(device)
+        """Shape (triple, 2 + negatives): the user, the positive, the negatives."""
+
+    def bpr(self, vectors: Tensor) -> Tensor:
+        """`vectors` has a row per node."""
+        rows = vectors.index_select(0, self.places.flatten()).unflatten(0, self.places.shape)
+        user, items = rows.split([1, rows.shape[1] - 1], dim=1)
+        scores = (user * items).sum(2)
+        return F.softplus(scores[:, 1:] - scores[:, :1]).mean()
+
+    def squared_norms(self, vectors: Tensor, user_weight: float = 1) -> Tensor:
+        """The mean of ‖user‖² + ‖positive‖² + ‖negative‖²."""
+        norms = vectors.square().sum(1)[self.places].mean(0)
+        return user_weight * norms[0] + norms[1] + norms[2:].mean()
+
+
+class EmbeddingRanker(Ranker):
+    """Scores by the inner product of final user and item vectors, and trains by BPR."""
+
+    config_class: ClassVar[type[Config]] = RankerConfig
+    sampler: Sampler
+
+    def __init__(self, config: RankerConfig, training: Training, std: float | None = None) -> None:
+        """The embeddings start normal with this `std`, or else Xavier uniform."""
+        super().__init__(config, training)
+        self.table = nn.Parameter(torch.empty(training.users + training.items, config.d))
+        for part in self.table.data.split([training.users, training.items]):
+            nn.init.xavier_uniform_(part) if std is None else nn.init.normal_(part, std=std)
+
+    @abstractmethod
+    def embed(self, nodes: Nodes, own: Tensor) -> Tensor:
+        """The final vectors of `nodes`, whose rows of the table are `own`."""
+
+    def penalty(self, batch: Batch, own: Tensor, final: Tensor) -> Tensor:
+        return self.config.penalty * batch.squared_norms(own) / 2
+
+    def table_norms(self) -> Tensor:
+        """The penalty of CRGCN's code: the unsquared norms of both whole tables."""
+        norms = sum(part.norm() for part in self.table.split([self.data.users, self.data.items]))
+        return self.config.penalty * norms / (self.data.items + 1)
+
+    def draw(self, sampler: Sampler, rng: np.random.Generator) -> Batch:
+        return Batch(sampler.draw(rng, self.config.batch_size), self.data.users, self.table.device)
+
+    def loss(self, rng: np.random.Generator) -> Tensor:
+        batch = self.draw(self.sampler, rng)
+        own = batch.nodes.take(self.table)
+        final = self.embed(batch.nodes, own)
+        return batch.bpr(final) + self.penalty(batch, own, final)
+
+    def scorer(self) -> Scores:
+        final = self.embed(Nodes(None, self.data.users), self.table)
+        users, items = final.split([self.data.users, self.data.items])
+        return lambda chosen: users[chosen] @ items.T
+
+
+class SideLinear(nn.Module):
+    """One linear map for the users' rows and another for the items'."""
+
+    def __init__(self, d: int, users: int, bias: bool) -> None:
+        super().__init__()
+        self.users, self.for_users, self.for_items = (
+            users,
+            nn.Linear(d, d, bias),
+            nn.Linear(d, d, bias),
+        )
+
+    def forward(self, rows: Tensor) -> Tensor:
+        users, items = rows.split([self.users, len(rows) - self.users])
+        return torch.cat([self.for_users(users), self.for_items(items)])

@@ -1,0 +1,153 @@
+"""The ranking task's data: what models may train on, and what they are tested on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mbbench.config import Config
+from mbbench.data.interactions import Interactions, shared_pairs
+from mbbench.data.log import EventLog
+from mbbench.errors import InputError, unknown
+from mbbench.ranking import splits
+
+
+class Protocol(Config):
+    """What every model in a table shares."""
+
+    target: str = "buy"
+    """The behavior to predict."""
+    split: Literal["time", "leave-one-out"] | None = None
+    """How to split an event log; by time unless told."""
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """All that a model may see: a binary users-by-items matrix for each behavior."""
+
+    matrices: dict[str, csr_array]
+    """In funnel order, the target last."""
+
+    @property
+    def behaviors(self) -> list[str]:
+        return list(self.matrices)
+
+    @property
+    def target(self) -> csr_array:
+        return self.matrices[self.behaviors[-1]]
+
+    @property
+    def users(self) -> int:
+        return self.target.shape[0]
+
+    @property
+    def items(self) -> int:
+        return self.target.shape[1]
+
+    def levels(self, behaviors: Sequence[str] = ()) -> csr_array:
+        """Each pair's furthest behavior in the funnel among these (default: all), from 1."""
+        levels = csr_array(self.target.shape, dtype=np.float32)
+        used = [name for name in self.behaviors if name in (behaviors or self.behaviors)]
+        for level, name in enumerate(used, 1):
+            levels = levels.maximum(self.matrices[name] * level)
+        return levels
+
+
+@dataclass(frozen=True, eq=False)
+class RankingData:
+    interactions: Interactions
+    protocol: Protocol
+    training: Training
+    method: str
+    left_out: dict[str, int]
+
+    @property
+    def digest(self) -> str:
+        return self.interactions.digest
+
+    @cached_property
+    def held_out(self) -> dict[str, dict[str, np.ndarray]]:
+        """Each split's `user` and `item` codes, and whether training shows the pair `visited`."""
+        touched, columns = self.training.levels(), {}
+        for name, matrix in self.interactions.held_out.items():
+            user, item = matrix.nonzero()
+            visited = touched[user, item] > 0 if len(user) else np.zeros(0, bool)
+            columns[name] = {"user": user, "item": item, "visited": visited}
+        return columns
+
+    def counts(self) -> dict[str, Any]:
+        counts: dict[str, Any] = {"train": {"pairs": int(self.training.target.nnz)}}
+        for name, pairs in self.held_out.items():
+            users, visited = len(np.unique(pairs["user"])), int(pairs["visited"].sum())
+            counts[name] = {"pairs": len(pairs["user"]), "users": users, "visited": visited}
+        total = sum(split["pairs"] for split in counts.values())
+        return (
+            counts
+            | {"target_pairs": total}
+            | ({"left_out": self.left_out} if self.left_out else {})
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """The facts that a table's caption needs."""
+        counts, target = self.counts(), self.protocol.target
+        test = counts["test"]
+        notes = [
+            f"All {self.training.items:,} items are ranked except the user's training {target} "
+            f"items, and ties count at their expected value; {self.method}. Of {test['pairs']:,} "
+            f"test pairs from {test['users']:,} users, {test['visited'] / test['pairs']:.0%} are "
+            "visited: the user has a training event on the item."
+        ]
+        if self.left_out:
+            repeats = (
+                f" and {self.left_out['repeats']:,} repeats" if "repeats" in self.left_out else ""
+            )
+            notes.append(
+                f"Left out: {self.left_out['unseen']:,} pairs with an unseen user or item{repeats}."
+            )
+        validation, tested = self.interactions.held_out.values()
+        warnings = []
+        if masked := shared_pairs(tested, self.training.target):
+            warnings.append(f"{masked:,} test pairs are also training pairs, and count as misses.")
+        if twice := shared_pairs(tested, validation):
+            warnings.append(f"{twice:,} test pairs are also validation pairs.")
+        return {"counts": counts, "notes": notes, "warnings": warnings}
+
+    def refuse_if_unusable(self) -> None:
+        validation, test = self.interactions.held_out.values()
+        for name, matrix in {"train": self.training.target, **self.interactions.held_out}.items():
+            if matrix.nnz == 0:
+                raise InputError(
+                    f"the {name} split has no {self.protocol.target} pair of a known user and item"
+                )
+        if shared_pairs(validation, test) == min(validation.nnz, test.nnz):
+            raise InputError(
+                "validation and test hold the same pairs, so early stopping would see the test"
+            )
+        if shared_pairs(test, self.training.target) == test.nnz:
+            raise InputError(f"every test pair is also a training {self.protocol.target} pair")
+
+
+def make_data(content: EventLog | Interactions, protocol: Protocol) -> RankingData:
+    target = protocol.target
+    if isinstance(content, Interactions):
+        if protocol.split:
+            raise InputError("this folder is already split; `split` is for event logs")
+        if target not in content.train:
+            raise unknown("target behavior", target, content.train)
+        interactions, left_out, method = content, dict[str, int](), "the folder's own split"
+    else:
+        present = [content.behaviors[code] for code in np.unique(content.behavior)]
+        if target not in present:
+            raise InputError(f"the log has no {target!r} events, only {', '.join(present)}")
+        split, method = splits.by_time, "split by time"
+        if protocol.split == "leave-one-out":
+            split, method = splits.leave_one_out, "leave-one-out, which trains on later events too"
+        interactions, left_out = split(content, content.behaviors.index(target))
+    others = {
+        name: matrix for name, matrix in interactions.train.items() if name != target and matrix.nnz
+    }
+    training = Training(others | {target: interactions.train[target]})
+    return RankingData(interactions, protocol, training, method, left_out)

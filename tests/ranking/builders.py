@@ -1,0 +1,46 @@
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy.sparse import csr_array
+
+from mbbench.data.interactions import Interactions
+from mbbench.experiments.registry import model_class, model_names
+from mbbench.ranking.data import Protocol
+from mbbench.ranking.job import RankingJob
+from mbbench.training.device import Device
+from tests.helpers import small_config
+
+RANKERS = [name for name in model_names() if model_class(name).task == "ranking"]
+
+
+def ranking_data(train, validation, test):
+    """From dense 0/1 matrices."""
+
+    def sparse(matrices):
+        return {name: csr_array(np.asarray(dense, np.float32)) for name, dense in matrices.items()}
+
+    ids = (pa.array(map(str, range(size))) for size in np.shape(test))
+    content = Interactions(sparse(train), sparse({"validation": validation, "test": test}), *ids)
+    return RankingJob.prepare(content, Protocol())
+
+
+@cache
+def small_data(users=12, items=15):
+    """The last user and the last item have no interaction at all."""
+    rng = np.random.default_rng(0)
+    shares = {"view": 0.4, "cart": 0.15, "buy": 0.2, "validation": 0.1, "test": 0.1}
+    dense = {
+        name: np.pad(rng.random((users - 1, items - 1)) < share, (0, 1))
+        for name, share in shares.items()
+    }
+    validation, test = (dense.pop(name) & ~dense["buy"] for name in ("validation", "test"))
+    return ranking_data(dense, validation, test)
+
+
+def ranking_job(name, data=None, seed=0, **settings):
+    torch.manual_seed(seed)
+    return RankingJob.create(
+        model_class(name), small_config(name, **settings), data or small_data(), Device()
+    )
