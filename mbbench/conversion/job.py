@@ -92,11 +92,11 @@ class ConversionJob(Job):
     @torch.inference_mode()
     def logits(self, samples: Samples) -> np.ndarray:
         self.model.eval()
-        parts = self._micro_batches(samples)
+        scores = torch.empty(len(samples), device=self.device.name)
         with self.device.autocast():
-            scores = torch.cat([self.model(self.assemble(samples[part])) for part in parts])
-        logits = np.empty(len(samples), np.float32)
-        logits[np.concatenate(parts)] = scores.cpu().numpy()
+            for part in self._micro_batches(samples):
+                scores[part] = self.model(self.assemble(samples[part]))
+        logits = scores.cpu().numpy()
         if not np.isfinite(logits).all():
             raise ArithmeticError("the model gave a score that is not finite")
         return logits

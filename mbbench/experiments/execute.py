@@ -10,7 +10,7 @@ from mbbench.experiments.options import Options
 from mbbench.experiments.progress import Display, display
 from mbbench.experiments.records import DatasetRecord, Outcome, RowRecord, TableRecord
 from mbbench.experiments.registry import job_class, model_class
-from mbbench.experiments.run import Run, presentation
+from mbbench.experiments.run import Run, model_source, presentation
 from mbbench.experiments.settings import flattened, refuse_unread, resolve_config, resolve_protocol
 from mbbench.experiments.store import Store
 from mbbench.experiments.suite import Row, Suite
@@ -28,6 +28,8 @@ def run_suite(
     protocol = resolve_protocol(suite.task, layers)
     configs = [resolve_config(row, layers) for row in rows]
     device, limit_mb = options.device_for(suite.task), memory_limit_mb(options.memory_limit)
+    for row in rows:
+        model_source(row.model)  # hashed now, so that a later edit cannot label old code as new
     names = [row.name for row in rows]
     table = TableRecord(
         suite=suite.name,

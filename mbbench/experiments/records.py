@@ -91,7 +91,7 @@ class TableRecord(Record):
     memory_limit_mb: float
     metrics: list[str]
     reference: int
-    improvement: bool
+    improvement: bool = False
     speed_references: list[str]
     rows: list[RowRecord]
     datasets: list[DatasetRecord]

@@ -43,6 +43,12 @@ def presentation(model: str) -> Presentation:
     )
 
 
+def model_source(model: str) -> str:
+    """A hash of the code that computes a model's runs: its own, its task's and the loop's."""
+    own = model_class(model)
+    return source_digest(own.__module__, job_class(own.task).__module__, train.__module__)
+
+
 @dataclass(frozen=True)
 class Run:
     model: str
@@ -67,13 +73,13 @@ class Run:
         }
 
     @cached_property
+    def source(self) -> str:
+        """Fixed when first read, and carried into the process that performs the run."""
+        return model_source(self.model)
+
+    @cached_property
     def key(self) -> str:
-        modules = (
-            model_class(self.model).__module__,
-            job_class(self.task).__module__,
-            train.__module__,
-        )
-        return digest([self.model, self.inputs, self.device.kind, source_digest(*modules)])
+        return digest([self.model, self.inputs, self.device.kind, self.source])
 
     def create_job(self) -> Job:
         torch.manual_seed(self.seed)
@@ -82,6 +88,8 @@ class Run:
         )
 
     def perform(self, store: Store, report: Report = lambda *_: None) -> None:
+        if self.source != model_source(self.model):
+            raise RuntimeError("the source changed while the command ran; repeat the command")
         started = time.perf_counter()
         job = self.create_job()
         training = train(job, self.seed, report)

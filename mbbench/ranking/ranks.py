@@ -22,7 +22,8 @@ def count_ranks(
     A pair that is itself masked can never be recommended, and gets a rank past any cutoff.
     """
     size = max(_FEWEST_USERS, SCORES_PER_CHUNK[device.type] // masked.shape[1])
-    counts = []
+    # Small results kept per chunk would pin the freed heap between them, and memory would grow.
+    counts = torch.empty(3, len(user), device=device)
     for start in range(0, len(user), size):
         users, row = np.unique(user[start : start + size], return_inverse=True)
         scores = scores_of(users)
@@ -33,11 +34,11 @@ def count_ranks(
         own = scores[np.arange(len(row)), item[start : start + size]].unsqueeze(1)
         # Comparing into floats lets the sums vectorise.
         above = torch.gt(scores, own, out=torch.empty_like(scores)).sum(1)
-        counts.append(torch.stack([above, scores.eq_(own).sum(1), checksum]))
-    above, tied, checksums = torch.cat(counts, dim=1).cpu().numpy()
+        counts[:, start : start + size] = torch.stack([above, scores.eq_(own).sum(1), checksum])
+    above, tied, checksums = counts.cpu().numpy()
     if not np.isfinite(checksums).all():
         raise ArithmeticError("the model gave a score that is not finite")
-    hidden = masked[user, item] > 0
+    hidden = masked[user.copy(), item.copy()] > 0  # SciPy rejects large unpickled index arrays
     return np.where(hidden, 2**31, above).astype(np.int64), np.where(hidden, 1, tied).astype(
         np.int64
     )

@@ -62,12 +62,12 @@ def _train_stage(
         job.model.train()
         batches = job.batches(rng)
         most_steps = steps + len(batches) * (job.max_rounds - round_ + 1)
-        losses = []
+        total = torch.zeros((), device=job.device.name)
         for batch in batches:
-            losses.append(step(job, optimizer, batch))
+            total += step(job, optimizer, batch)
             steps += 1
             report(stage.name, steps, most_steps)
-        loss = torch.stack(losses).mean().item()
+        loss = total.item() / len(batches)
         training.seconds += time.perf_counter() - started
         if not math.isfinite(loss):
             raise ArithmeticError(f"the loss diverged within {steps} steps")

@@ -26,7 +26,7 @@ def test_resembles_the_real_sample(real_data):
 
 
 def test_known_probabilities_are_calibrated():
-    log = simulated_log(Shop(events=300_000, seed=3))
+    log = simulated_log(Shop(events=1_000_000, seed=3))
     test = make_samples(log, Protocol(cuts=("2000-01-01", "2000-01-02"))).splits["test"]
     chance = log.probability[test.click]
     for low, high in ((0, 0.01), (0.01, 0.1), (0.1, 1)):

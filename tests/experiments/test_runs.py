@@ -67,6 +67,14 @@ def test_stored_weights_give_the_recorded_validation_score(run, tmp_path):
     assert job.examples("test").equals(store.examples(run.key, "test"))
 
 
+def test_a_run_refuses_source_that_changed_after_its_key_was_made(run, tmp_path, monkeypatch):
+    key = run.key
+    monkeypatch.setattr("mbbench.experiments.run.source_digest", lambda *_: "edited")
+    with pytest.raises(RuntimeError, match="source changed"):
+        run.perform(Store(tmp_path))
+    assert not Store(tmp_path).has(key)
+
+
 def test_a_failed_write_leaves_what_was_there(tmp_path):
     (tmp_path / "kept").write_text("old")
     with pytest.raises(OSError, match="full"), atomic(tmp_path / "kept") as draft:

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,6 @@ from mbbench.errors import InputError
 from mbbench.experiments.dataset_facts import dataset_facts
 from mbbench.ranking.data import Protocol, make_data
 from mbbench.ranking.job import RankingJob
-from tests.ranking.builders import ranking_job
 
 FILES = {
     "click.txt": "1 1\n1 2\n2 3\n1 2\n",
@@ -136,10 +136,12 @@ def test_a_log_without_the_target_is_refused(log):
         ("tmall15k", "cascading-rank", 0.3231, 0.1570),
     ],
 )
-def test_controls_match_their_reference_figures(real_data, name, model, hr, ndcg):
-    job = ranking_job(model, RankingJob.prepare(read_pair_folder(real_data / name), Protocol()))
-    measured = job.measure(job.examples("test"))
-    assert (measured["hr@10"], measured["ndcg@10"]) == pytest.approx((hr, ndcg), abs=0.001)
+def test_controls_match_their_reference_figures(cli, real_data, name, model, hr, ndcg):
+    assert cli(f"run --suite topn --models {model} --data", real_data / name).code == 0
+    measured = json.loads(cli("report --format json").out)["tables"][0]["rows"][0]["metrics"]
+    assert [measured[key]["mean"] for key in ("hr@10", "ndcg@10")] == pytest.approx(
+        [hr, ndcg], abs=0.001
+    )
 
 
 def test_beibei_has_the_papers_counts(real_data):

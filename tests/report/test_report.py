@@ -207,6 +207,7 @@ def test_an_unreadable_run_is_named(cli, store, file, text, message):
     assert result.code == 2 and message in result.err and "d-tga-0" in result.err
 
 
+@pytest.mark.filterwarnings("ignore:Glyph")
 def test_a_folder_gets_every_format_and_figure(cli, store, tmp_path):
     assert cli("report --output paper").code == 0
     names = sorted(
@@ -232,4 +233,5 @@ def test_reports_need_no_torch(store):
         store.results,
     ]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "| mbbench.report.tables" in imported.replace("|  ", "|") and " torch\n" not in imported
+    modules = {line.split("|")[-1].strip() for line in imported.splitlines()}
+    assert "mbbench.report.tables" in modules and "torch" not in modules

@@ -12,7 +12,7 @@ from mbbench.report.significance import clustered, holm, paired_t
 TRIALS = 600
 
 
-def conversion_trial(rng, advantage, seed_noise):
+def conversion_trial(rng, seed_noise):
     """Two models' AUCs over 3 seeds, on about 120 conversions.
 
     Users differ in size and in their rate, a model errs alike on all of a user's clicks and under
@@ -22,57 +22,56 @@ def conversion_trial(rng, advantage, seed_noise):
     truth = rng.normal(size=200)[user] + rng.normal(size=len(user))
     label = rng.random(len(user)) < expit(truth - 3.2)
     rows = []
-    for skill in (0.8 + advantage, 0.8):
+    for _ in range(2):
         error = rng.normal(size=200)[user]
-        skills = skill + seed_noise * rng.normal(size=3)
+        skills = 0.8 + seed_noise * rng.normal(size=3)
         rows.append(
             [auc(user, label, s * truth + error + 0.5 * rng.normal(size=len(user))) for s in skills]
         )
     return rows
 
 
-def ranking_trial(rng, advantage, seed_noise):
+def ranking_trial(rng, seed_noise):
     ease = rng.normal(size=1500) - 2
     rows = []
-    for skill in (advantage, 0):
-        own = ease + skill + rng.normal(size=1500)
+    for _ in range(2):
+        own = ease + rng.normal(size=1500)
         hits = [rng.random(1500) < expit(own + seed_noise * rng.normal()) for _ in range(3)]
         rows.append([ratio(hit * 1.0, np.ones(1500)) for hit in hits])
     return rows
 
 
 @cache
-def simulate(trial, advantage, seed_noise, trials=TRIALS):
+def equal_models(trial, seed_noise):
     rng = np.random.default_rng(0)
-    tables = [trial(rng, advantage, seed_noise) for _ in range(trials)]
-    differences = [
-        np.mean([a.value - b.value for a, b in zip(*rows, strict=True)]) for rows in tables
-    ]
-    marked = {
-        test: np.mean([test(*rows) < 0.05 for rows in tables]) for test in (clustered, paired_t)
-    }
-    return np.array(differences), marked
+    return [trial(rng, seed_noise) for _ in range(TRIALS)]
+
+
+def share_marked(test, tables):
+    return np.mean([test(*rows) < 0.05 for rows in tables])
 
 
 @pytest.mark.parametrize("trial", [conversion_trial, ranking_trial])
 @pytest.mark.parametrize("seed_noise", [0.02, 0.3])
-def test_equal_models_are_marked_at_most_about_five_percent_of_the_time(trial, seed_noise):
-    assert simulate(trial, 0, seed_noise)[1][clustered] <= 0.065
+def test_calibration_and_power(trial, seed_noise):
+    tables = equal_models(trial, seed_noise)
+    error = np.std(
+        [np.mean([a.value - b.value for a, b in zip(*rows, strict=True)]) for rows in tables]
+    )
+    apart = [
+        ([Estimate(a.value + 5 * error, a.influence) for a in first], second)
+        for first, second in tables
+    ]
+    assert share_marked(clustered, tables) <= 0.065
+    assert share_marked(clustered, apart) >= 0.8
 
 
 def test_the_plain_t_test_fails_that_calibration():
-    assert simulate(conversion_trial, 0, 0.02)[1][paired_t] > 0.2
-
-
-@pytest.mark.parametrize(("trial", "advantage"), [(conversion_trial, 1.9), (ranking_trial, 0.9)])
-def test_five_standard_errors_are_found(trial, advantage):
-    differences, marked = simulate(trial, advantage, 0.2, 200)
-    assert differences.mean() / differences.std() < 5.5
-    assert marked[clustered] >= 0.8
+    assert share_marked(paired_t, equal_models(conversion_trial, 0.02)) > 0.2
 
 
 def test_a_model_is_not_different_from_its_copy():
-    row, _ = conversion_trial(np.random.default_rng(0), 0, 0.1)
+    row, _ = conversion_trial(np.random.default_rng(0), 0.1)
     assert clustered(row, row) == paired_t(row, row) == clustered(row[:1], row[:1]) == 1
 
 
