@@ -34,7 +34,9 @@ class MBCGCNConfig(CascadeConfig):
     transform: bool = True
     pretrain: bool = True
     """Start from a LightGCN trained on the first behavior."""
-    pretraining_rate: float = Field(1e-3, gt=0)
+    pretraining_rate: float = Field(0.1, gt=0)
+    pretraining_batch: int = Field(8192, ge=1)
+    """A step costs about the same at any batch size, so a large one converges far sooner."""
 
 
 class MBCGCN(EmbeddingRanker):
@@ -45,6 +47,7 @@ class MBCGCN(EmbeddingRanker):
         "Networks, WWW 2023",
         departures=(
             "Both stages stop on validation; the authors' code selects on the test set.",
+            "Pretraining uses a larger batch and learning rate than LightGCN's, to converge.",
             "A batch's users are drawn with replacement.",
         ),
         ablations={
@@ -79,8 +82,9 @@ class MBCGCN(EmbeddingRanker):
         if self.config.pretrain:
             first, main = self.data.matrices[self.order[0]], self.sampler
             self.pretraining, self.sampler = True, ByUser(first, first)
+            self.batch_size = self.config.pretraining_batch
             yield Stage("pretraining", [self.table], self.config.pretraining_rate)
-            self.pretraining, self.sampler = False, main
+            self.pretraining, self.sampler, self.batch_size = False, main, self.config.batch_size
         yield from super().stages()
 
     def embed(self, nodes: Nodes, own: Tensor) -> Tensor:

@@ -78,6 +78,7 @@ class EmbeddingRanker(Ranker):
     def __init__(self, config: RankerConfig, training: Training, std: float | None = None) -> None:
         """The embeddings start normal with this `std`, or else Xavier uniform."""
         super().__init__(config, training)
+        self.batch_size: int = config.batch_size
         self.table = nn.Parameter(torch.empty(training.users + training.items, config.d))
         for part in self.table.data.split([training.users, training.items]):
             nn.init.xavier_uniform_(part) if std is None else nn.init.normal_(part, std=std)
@@ -95,7 +96,7 @@ class EmbeddingRanker(Ranker):
         return self.config.penalty * norms / (self.data.items + 1)
 
     def draw(self, sampler: Sampler, rng: np.random.Generator) -> Batch:
-        return Batch(sampler.draw(rng, self.config.batch_size), self.data.users, self.table.device)
+        return Batch(sampler.draw(rng, self.batch_size), self.data.users, self.table.device)
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         batch = self.draw(self.sampler, rng)

@@ -10,9 +10,9 @@ from mbbench.estimates import Estimate
 LEVEL = 0.05
 
 
-def _two_sided(difference: float, variance: float, degrees: float) -> float:
+def _two_sided(difference: float, variance: float, degrees: float) -> float | None:
     if variance == 0:
-        return 1.0 if difference == 0 else 0.0
+        return 1.0 if difference == 0 else None  # as between two models that no seed changes
     return float(2 * stdtr(degrees, -abs(difference) / variance**0.5))
 
 

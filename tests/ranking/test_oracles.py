@@ -63,7 +63,7 @@ def disturbed(name, **settings):
 
 
 def draw(model):
-    return model.sampler.draw(np.random.default_rng(1), model.config.batch_size)
+    return model.sampler.draw(np.random.default_rng(1), model.batch_size)
 
 
 def check(model, scores, loss):
