@@ -1,4 +1,4 @@
-"""How much memory there is, and how much this process has used. A megabyte is 2**20 bytes."""
+"""How much memory there is, and how much this process has used."""
 
 import resource
 import sys
@@ -11,7 +11,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from mbbench.errors import InputError
 from mbbench.training.device import Device
 
-MB = 2**20
+MB = 10**6
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
