@@ -35,7 +35,8 @@ class Backbone(Scorer):
             yield replace(stage, parameters=[*shared, *stage.parameters])
 
     def rows_held(self, lengths: np.ndarray) -> np.ndarray:
-        return lengths if self.encodes_all else self.encoder.rows_held(lengths)
+        held = self.encoder.rows_held(lengths)
+        return np.maximum(held, lengths) if self.encodes_all else held
 
     def forward(self, batch: Batch) -> Tensor:
         return self._score(batch, None)[0]
