@@ -11,11 +11,16 @@ from mbbench.errors import InputError
 COLUMNS = ("user", "item", "category", "behavior", "timestamp")
 OPTIONAL = ("category", "simulated_probability")
 BEHAVIOR_NAMES = {
-    "view": ("view", "pv", "click"),
-    "collect": ("collect", "fav"),
-    "cart": ("cart",),
-    "buy": ("buy", "purchase"),
+    "view": "view",
+    "pv": "view",
+    "click": "view",
+    "collect": "collect",
+    "fav": "collect",
+    "cart": "cart",
+    "buy": "buy",
+    "purchase": "buy",
 }
+"""Each accepted spelling, and the behavior that it means."""
 SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 20
 
@@ -45,7 +50,6 @@ def find_layout(path: Path) -> Layout:
         lines = list(islice(iter(lambda: file.readline(100_000), ""), _LINES_SEARCHED))
     if not "".join(lines).strip():
         raise InputError(f"{path} is empty")
-    behaviors = {name for names in BEHAVIOR_NAMES.values() for name in names}
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             fields = next(csv.reader([line], delimiter=separator), [])
@@ -53,7 +57,7 @@ def find_layout(path: Path) -> Layout:
             if len(set(words) & set(COLUMNS)) >= 2:
                 return Layout(separator, number + 1, len(fields), column_positions(fields, path))
             # Nothing is skipped here: a line above the first good row may be a damaged event.
-            if len(words) == len(COLUMNS) and words[3] in behaviors:
+            if len(words) == len(COLUMNS) and words[3] in BEHAVIOR_NAMES:
                 return Layout(separator, 0, len(COLUMNS), column_positions(COLUMNS, path))
     raise InputError(
         f"{path}, line 1: expected a header with the columns {', '.join(COLUMNS)}, "

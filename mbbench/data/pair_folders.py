@@ -13,8 +13,7 @@ from mbbench.data.layout import BEHAVIOR_NAMES
 from mbbench.data.log import FUNNEL
 from mbbench.errors import InputError
 
-_NAMES = {spelling: name for name, spellings in BEHAVIOR_NAMES.items() for spelling in spellings}
-_NAMES["valid"] = "validation"
+_NAMES = BEHAVIOR_NAMES | {"valid": "validation"}
 _NOT_PAIRS = re.compile(r"readme|licen[cs]e|.*_dict|\..*")
 _MOST_IDS = 100_000_000
 

@@ -90,8 +90,7 @@ def _encode(db: duckdb.DuckDBPyConnection, name: str, locate: Locate) -> EventLo
     simulated = "simulated_probability" in db.table("raw").columns
     behavior = " ".join(
         f"WHEN '{spelling}' THEN {FUNNEL.index(meaning)}"
-        for meaning, spellings in BEHAVIOR_NAMES.items()
-        for spelling in spellings
+        for spelling, meaning in BEHAVIOR_NAMES.items()
     )
     db.execute(f"""
         CREATE VIEW parsed AS
@@ -148,7 +147,7 @@ def _refuse_bad_rows(db: duckdb.DuckDBPyConnection, name: str, locate: Locate) -
         if empty := [key for key, value in fields.items() if value is None and key != "category"]:
             cause = f"the {empty[0]} is empty"
         elif code is None:
-            known = ", ".join(name for names in BEHAVIOR_NAMES.values() for name in names)
+            known = ", ".join(BEHAVIOR_NAMES)
             cause = f"unknown behavior {fields['behavior']!r}; known: {known}"
         else:
             cause = f"the time {fields['timestamp']!r} is neither Unix time nor an ISO 8601 date"

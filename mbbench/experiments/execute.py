@@ -87,10 +87,9 @@ def _run_seeds(
 ) -> Outcome:
     """A row stops at its first failure: a mean over the seeds that survived would flatter it."""
     for index, run in enumerate(runs):
-        title, stored = (
-            f"{name}, seed {index}",
-            store.has(run.key) and (index > run.seed or not force),
-        )
+        title = f"{name}, seed {index}"
+        just_done = index > run.seed  # a model that no seed changes lists one run for every seed
+        stored = store.has(run.key) and (just_done or not force)
         try:
             if not stored:
                 with progress.running(title) as report:

@@ -35,7 +35,7 @@ def accuracy_grid(table: Table) -> Grid:
     sections = [
         [cells for row, cells in rows if row.control == control] for control in (False, True)
     ]
-    if record.improvement and any(_rivals(table, column) for column in table.columns):
+    if _shows_improvement(table):
         gains = [cell for column in table.columns for cell in _improvement_cells(table, column)]
         sections.insert(1, [[Cell("Improvement"), *gains]])
     name = "-".join([record.suite, *(column.dataset.name for column in table.columns)])
@@ -45,6 +45,10 @@ def accuracy_grid(table: Table) -> Grid:
 def _rivals(table: Table, column: Column) -> list[Result]:
     reference = column.results[table.record.reference]
     return [r for r in column.results if r.runs and not r.row.control and r is not reference]
+
+
+def _shows_improvement(table: Table) -> bool:
+    return table.record.improvement and any(_rivals(table, column) for column in table.columns)
 
 
 def _improvement_cells(table: Table, column: Column) -> Iterator[Cell]:
@@ -127,7 +131,7 @@ def _caption(table: Table) -> Iterator[str]:
         yield "T&I speed: training on and scoring one fixed draw of samples, at equal precision."
     if len(record.rows) > 1:
         yield from _describe_tests(table, results)
-    if record.improvement and any(_rivals(table, column) for column in table.columns):
+    if _shows_improvement(table):
         reference = row_label(record.rows[record.reference])
         yield f"Improvement is that of {reference} over the best other model, controls aside."
     if any(result.still_improving for result in results):
