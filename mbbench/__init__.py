@@ -1,1 +1,26 @@
-"""Benchmarks for multi-behavior recommenders."""
+"""Benchmarks for multi-behavior recommenders. The functions here are those of `mbbench.api`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mbbench.api import Dataset, InputError, check, load, predict, recommend, results, run, tune
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "check",
+    "load",
+    "predict",
+    "recommend",
+    "results",
+    "run",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, so that the command line starts without torch."""
+    if name in __all__:
+        return getattr(import_module("mbbench.api"), name)
+    raise AttributeError(f"module 'mbbench' has no attribute {name!r}")

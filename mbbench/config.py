@@ -1,6 +1,8 @@
 """The base of every group of settings."""
 
+import tomllib
 from collections.abc import Iterable, Mapping
+from importlib.resources.abc import Traversable
 from typing import Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -29,6 +31,20 @@ class Config(BaseModel):
             cause = first["msg"].removeprefix("Value error, ")
             where = f"{key}: " if key else ""
             raise InputError(f"{source}: {where}{cause}") from None
+
+
+def read_toml(file: Traversable) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def spelled(value: Any) -> str:
+    """A setting's value as `--set` takes it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -1,14 +1,22 @@
 """Personalised ranking that flows through each behavior's graph in turn. Nothing is learned."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from mbbench.ranking.api import Card, Config, Operator, Ranker, Scores, Training, degree_normalised
+from mbbench.ranking.api import (
+    Card,
+    Config,
+    Operator,
+    Ranker,
+    Scores,
+    Training,
+    degree_normalised,
+)
 
 _TOLERANCE = 1e-4
 _USERS_PER_PASS = 64  # keeps the scores in cache
@@ -29,6 +37,7 @@ class CascadingRankConfig(Config):
 
 class CascadingRank(Ranker):
     config_class = CascadingRankConfig
+    search_space: ClassVar = {"alpha": [0.0, 0.02, 0.05], "beta": [0.3, 0.5, 0.7, 0.9]}
     card = Card(
         label="CascadingRank",
         citation="CascadingRank, arXiv 2502.11335 (2025)",

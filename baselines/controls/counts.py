@@ -1,12 +1,13 @@
 """Logistic regression on counts and recency: what a history gives without a network."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from mbbench.conversion.api import Batch, Card, Config, Scorer, Sizes
+from mbbench.conversion.api import Batch, Card, Config, LogRange, Scorer, Sizes
 
 _NEVER = 365 * 86_400.0  # the age of an event that has not happened, in seconds
 
@@ -18,6 +19,7 @@ class CountsConfig(Config):
 
 class Counts(Scorer):
     config_class = CountsConfig
+    search_space: ClassVar = {"penalty": LogRange(1e-2, 1e4)}
     card = Card(label="Counts", control=True)
     seeded = False
 

@@ -1,12 +1,23 @@
 """EASE: item-item ridge regression with a zero diagonal, in closed form."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from pydantic import Field
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from mbbench.ranking.api import Card, Config, InputError, Operator, Ranker, Scores, Training
+from mbbench.ranking.api import (
+    Card,
+    Config,
+    InputError,
+    LogRange,
+    Operator,
+    Ranker,
+    Scores,
+    Training,
+)
 
 LIMIT = 30_000  # on the smaller of users and items; two such float32 squares take 7.2 GB
 _ROWS_PER_CHUNK = 512
@@ -37,6 +48,7 @@ class EASE(Ranker):
     """
 
     config_class = EASEConfig
+    search_space: ClassVar = {"ridge": LogRange(10, 1e5), "auxiliary_weight": LogRange(0.03, 3)}
     card = Card(
         label="EASE",
         citation="Steck, Embarrassingly Shallow Autoencoders for Sparse Data, WWW 2019",

@@ -1,6 +1,7 @@
 """CRGCN: a cascade of residual graph blocks, with a BPR loss on each behavior."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -39,6 +40,7 @@ def unit_rows(rows: Tensor) -> Tensor:
 
 class CRGCN(EmbeddingRanker):
     config_class = CRGCNConfig
+    search_space: ClassVar = {**EmbeddingRanker.search_space, "layers": [1, 2, 3]}
     card = Card(
         label="CRGCN",
         citation="Yan et al., Cascading Residual Graph Convolutional Network for Multi-Behavior "

@@ -1,5 +1,7 @@
 """LightGCN on the target behavior."""
 
+from typing import ClassVar
+
 from pydantic import Field
 from torch import Tensor
 
@@ -21,6 +23,7 @@ class LightGCNConfig(RankerConfig):
 
 class LightGCN(EmbeddingRanker):
     config_class = LightGCNConfig
+    search_space: ClassVar = {**EmbeddingRanker.search_space, "layers": [1, 2, 3]}
     card = Card(
         label="LightGCN",
         citation="He et al., LightGCN: Simplifying and Powering Graph Convolution Network for "

@@ -1,7 +1,7 @@
 """MB-CGCN: a cascade of LightGCN blocks with linear maps between them."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from mbbench.ranking.api import (
     CascadeConfig,
     EmbeddingRanker,
     InputError,
+    LogRange,
     Nodes,
     OneOrMore,
     Operator,
@@ -41,6 +42,10 @@ class MBCGCNConfig(CascadeConfig):
 
 class MBCGCN(EmbeddingRanker):
     config_class = MBCGCNConfig
+    search_space: ClassVar = {
+        **EmbeddingRanker.search_space,
+        "pretraining_rate": LogRange(1e-3, 1e-1),
+    }
     card = Card(
         label="MB-CGCN",
         citation="Cheng et al., Multi-Behavior Recommendation with Cascading Graph Convolution "

@@ -1,6 +1,7 @@
 """MBGCN: one layer of user-item propagation, plus item-item relevance under each behavior."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from mbbench.ranking.api import (
     ByPair,
     Card,
     EmbeddingRanker,
+    LogRange,
     Nodes,
     Operator,
     RankerConfig,
@@ -71,6 +73,10 @@ class Behavior(nn.Module):
 
 class MBGCN(EmbeddingRanker):
     config_class = MBGCNConfig
+    search_space: ClassVar = {
+        **EmbeddingRanker.search_space,
+        "pretraining_rate": LogRange(1e-3, 1e-1),
+    }
     card = Card(
         label="MBGCN",
         citation="Jin et al., Multi-behavior Recommendation with Graph Convolutional Networks, "
@@ -103,9 +109,9 @@ class MBGCN(EmbeddingRanker):
 
     def stages(self) -> Iterator[Stage]:
         if self.config.pretrain:
-            self.pretraining = True
+            self.pretraining = self.reads_own_rows_only = True
             yield Stage("pretraining", [self.table], self.config.pretraining_rate)
-            self.pretraining = False
+            self.pretraining = self.reads_own_rows_only = False
             self.table.data = F.normalize(self.table.data)
         yield from super().stages()
 
@@ -117,7 +123,7 @@ class MBGCN(EmbeddingRanker):
         index = np.arange(len(own)) if nodes.index is None else nodes.index
         users, items = index[: nodes.users], index[nodes.users :] - total
         all_users, all_items = self.table.split([total, self.data.items])
-        shares = self.weights * self.counts[users]
+        shares = self.weights * Nodes(users, 0).take(self.counts)
         shares = shares / (shares.sum(1, keepdim=True) + 1e-8)
 
         heard, relevance = own.new_zeros(len(users), d), []

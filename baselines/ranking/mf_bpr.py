@@ -12,6 +12,7 @@ class MFBPR(EmbeddingRanker):
         "UAI 2009",
         departures=("Adam on batches, drawn user first as in the LightGCN code.",),
     )
+    reads_own_rows_only = True
 
     def __init__(self, config: RankerConfig, training: Training) -> None:
         super().__init__(config, training)

@@ -1,18 +1,20 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument
 
+from mbbench.cli.groups import grouped
 from mbbench.cli.options import Models, names
-from mbbench.cli.suite_command import Listing, suite_command
+from mbbench.cli.tabling import Tabling
 
 
-@suite_command
+@grouped
 def ablate(
-    _: Any,
+    command: Tabling,
     model: Annotated[str, Argument(help="A model with named ablations; see `mbbench models`.")],
     models: Models = None,
-) -> Listing:
+) -> None:
     """Train a model and each of its ablations, and test the differences."""
+    from mbbench.experiments.registry import name_of
     from mbbench.experiments.studies import ablation
 
-    return ablation(model.lower()), names(models)
+    command.execute(ablation(name_of(model)), names(models))

@@ -1,10 +1,25 @@
-"""The `mbbench` command. Exit codes: 0 done, 1 a run failed, 2 bad usage or input."""
+"""The `mbbench` command. Exit codes: 0 done, 1 a run failed, 2 bad usage or input, 130 stopped."""
 
+import signal
 import sys
 
 import typer
 
-from mbbench.cli import ablate, data, models, report, run, speed, sweep
+from mbbench.cli import (
+    ablate,
+    check,
+    data,
+    export,
+    import_,
+    models,
+    predict,
+    recommend,
+    report,
+    run,
+    speed,
+    sweep,
+    tune,
+)
 from mbbench.errors import InputError
 
 app = typer.Typer(
@@ -20,10 +35,17 @@ app.add_typer(sweep.app, name="sweep")
 app.command()(speed.speed)
 app.command()(report.report)
 app.command()(models.models)
+app.command()(check.check)
+app.command()(tune.tune)
+app.command()(predict.predict)
+app.command()(recommend.recommend)
+app.command()(export.export)
+app.command("import")(import_.import_scores)
 app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when SLURM ends a job
     try:
         app(prog_name="mbbench")
     except InputError as error:

@@ -1,49 +1,68 @@
-from collections.abc import Iterator
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from mbbench.cli.groups import Reading, grouped
 from mbbench.cli.options import Assignments, PlainFormat
 from mbbench.errors import InputError
 
-app = Typer(help="Describe and simulate datasets.", no_args_is_help=True)
+app = Typer(help="Audit, fetch and simulate datasets.", no_args_is_help=True)
 
 
 @app.command()
+@grouped
 def stats(
+    reading: Reading,
     path: Annotated[
         Path | None, Argument(help="A file or folder. Default: a simulated shop.")
     ] = None,
     format_: Annotated[PlainFormat, Option("--format")] = PlainFormat.text,
+    output: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the audit's plots there.")
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Count a dataset's events, edges and samples."""
-    from tabulate import tabulate
-
+    """Count a dataset's events, edges and samples, and audit it."""
     from mbbench.config import parse_assignments
     from mbbench.data.simulator import Shop
     from mbbench.data.sources import open_dataset, simulated_dataset
     from mbbench.experiments.dataset_facts import dataset_facts
-    from mbbench.report.render import to_json
+    from mbbench.report.audit import facts_text
+    from mbbench.report.data import to_json
 
-    dataset = open_dataset(path) if path else simulated_dataset(Shop())
+    dataset = open_dataset(path, reading) if path else simulated_dataset(Shop(), reading)
     facts = dataset_facts(dataset, parse_assignments(assignments or ()))
-    text = (
-        tabulate(_lines(facts), tablefmt="plain", disable_numparse=True, preserve_whitespace=True)
-        + "\n"
-    )
-    print(to_json(facts) if format_ == "json" else text, end="")
+    print(to_json(facts) if format_ == "json" else facts_text(facts), end="")
+    if output:
+        from mbbench.report.folder import write_audit
+
+        for written in write_audit(output, dataset.name, facts["audit"]):
+            print(written, file=sys.stderr)
 
 
-def _lines(facts: dict[str, Any], depth: int = 0) -> Iterator[tuple[str, str]]:
-    for key, value in facts.items():
-        label = "  " * depth + key.replace("_", " ")
-        if isinstance(value, dict):
-            yield label, ""
-            yield from _lines(value, depth + 1)
-        else:
-            yield label, {int: "{:,}", float: "{:,.3f}"}.get(type(value), "{}").format(value)
+@app.command()
+def fetch(name: Annotated[str, Argument(help="beibei, tmall, jdata or taobao.")]) -> None:
+    """Download a public dataset into the cache, so that --data NAME finds it."""
+    from mbbench.data import downloads
+
+    if (name := name.lower()) == "taobao":
+        print(downloads.taobao_instructions())
+    else:
+        print(f"{downloads.fetch(name)}: use it as --data {name}")
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete it; downloads stay.")] = False,
+) -> None:
+    """Show where prepared data is kept, and its size."""
+    from mbbench.data.cache import cache_folder, clear_prepared, prepared_bytes
+
+    if clear:
+        clear_prepared()
+    print(f"{cache_folder('prepared')}: {prepared_bytes() / 1e6:,.0f} MB")
 
 
 @app.command()
@@ -56,8 +75,7 @@ def simulate(
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a simulated shop's event log."""
-    from mbbench.data.simulator import Shop
-    from mbbench.data.sources import write_simulation
+    from mbbench.data.simulator import Shop, write_simulation
 
     if path.exists() and not force:
         raise InputError(f"{path} exists; --force replaces it")

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from mbbench.cli.options import PlainFormat
+from mbbench.cli.options import PlainFormat, model_names
 
 
 def models(
@@ -11,7 +11,7 @@ def models(
 ) -> None:
     """List the models, with their settings, citations and departures."""
     from mbbench.experiments.catalogue import describe_models, models_text
-    from mbbench.report.render import to_json
+    from mbbench.report.data import to_json
 
-    described = describe_models([name.lower() for name in names or ()])
+    described = describe_models(model_names(",".join(names or ())))
     print(to_json({"models": described}) if format_ == "json" else models_text(described), end="")

@@ -26,6 +26,12 @@ class Format(StrEnum):
     latex = "latex"
     csv = "csv"
     json = "json"
+    html = "html"
+
+
+class ExecutorName(StrEnum):
+    local = "local"
+    ray = "ray"
 
 
 class PlainFormat(StrEnum):
@@ -39,9 +45,21 @@ Data = Annotated[
     list[Path] | None,
     Option(metavar="PATH", help="A file or folder; repeatable. Default: the simulated shop."),
 ]
-Profile = Annotated[ProfileName | None, Option(help="Default: paper with --data, else quick.")]
+Profile = Annotated[
+    ProfileName | None, Option(help="Default: paper with --data and for speed, else quick.")
+]
 Models = Annotated[
-    str | None, Option(metavar="A,B", help="These models instead of the usual ones.")
+    str | None,
+    Option(metavar="A,B", help="These instead of the usual ones: names, or FILE.py:Class."),
+]
+SuiteName = Annotated[str, Option(help="table1, table1-long, topn or FILE.toml.")]
+Reference = Annotated[
+    str | None, Option(metavar="MODEL", help="The row that the rest are tested against.")
+]
+StoredModel = Annotated[str | None, Option(help="A row of the table. Default: its reference.")]
+Seed = Annotated[int, Option(min=0, help="Which seed's run.")]
+RowsOutput = Annotated[
+    Path | None, Option(metavar="FILE", help="A .csv or .parquet file. Default: standard output.")
 ]
 Seeds = Annotated[int, Option(min=1, help="How many seeds.")]
 Assignments = Annotated[
@@ -66,7 +84,13 @@ Force = Annotated[bool, Option("--force", help="Repeat runs that are already sto
 
 
 def names(text: str | None) -> list[str]:
-    return [name.strip().lower() for name in (text or "").split(",") if name.strip()]
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def model_names(text: str | None) -> list[str]:
+    from mbbench.experiments.registry import name_of
+
+    return [name_of(name) for name in names(text)]
 
 
 def numbers(text: str | None, option: str) -> list[int]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from mbbench.cli.options import RESULTS, Format, Results, names
+from mbbench.cli.options import RESULTS, Format, Reference, Results, names
 from mbbench.errors import InputError
 
 
@@ -27,6 +27,7 @@ def report(
         Path | None, Option(metavar="PATH", help="A file, or a folder for every table and figure.")
     ] = None,
     metrics: Annotated[str | None, Option(metavar="A,B", help="The columns to show.")] = None,
+    reference: Reference = None,
     split: Split = Split.test,
     test: Annotated[Test, Option(help="The significance test.")] = Test.clustered,
     results: Results = RESULTS,
@@ -35,19 +36,28 @@ def report(
     from mbbench.experiments.metrics import shown_metrics
     from mbbench.experiments.store import Store
     from mbbench.files import write_text
-    from mbbench.report.render import SUFFIXES, render_speed, render_tables
+    from mbbench.report.render import SUFFIXES, render
     from mbbench.report.speed import latest_speeds
-    from mbbench.report.tables import build_table, latest_records
+    from mbbench.report.tables import build_table, latest_records, with_reference
 
     store = Store(results)
     to_folder = output is not None and (output.is_dir() or not output.suffix)
+    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
+    chosen = format_ or by_suffix.get(output.suffix.lower() if output else ".txt")
+    if chosen is None and not to_folder:
+        raise InputError(f"{output}: give --format, or a name that ends in {', '.join(by_suffix)}")
     records = [] if suite == "speed" else latest_records(store, suite)
-    speeds = latest_speeds(store) if suite == "speed" or (to_folder and not suite) else []
+    everything = not suite and (to_folder or chosen == "html")
+    speeds = latest_speeds(store) if suite == "speed" or everything else []
     if not (records or speeds):
         command = "speed" if suite else "run"
         raise InputError(f"{results} holds nothing to report; start with `mbbench {command}`")
     for record in records:
-        record.metrics = shown_metrics(record.task, names(metrics) or record.metrics)
+        record.metrics = shown_metrics(
+            record.task, names((metrics or "").lower()) or record.metrics
+        )
+    if reference:
+        records = with_reference(records, reference)
     tables = [build_table(record, store, str(split), str(test)) for record in records]
 
     if output and to_folder:
@@ -55,13 +65,7 @@ def report(
 
         for path in write_folder(output, tables, speeds, [format_] if format_ else list(SUFFIXES)):
             print(path)
-        return
-    by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
-    chosen = format_ or by_suffix.get(output.suffix.lower() if output else ".txt")
-    if chosen is None:
-        raise InputError(f"{output}: give --format, or a name that ends in {', '.join(by_suffix)}")
-    text = render_tables(tables, chosen) if tables else render_speed(speeds[0], chosen)
-    if output:
-        write_text(output, text)
+    elif output:
+        write_text(output, render(tables, speeds, str(chosen)))
     else:
-        print(text, end="")
+        print(render(tables, speeds, str(chosen)), end="")

@@ -1,18 +1,11 @@
-from typing import Annotated, Any
-
-from typer import Option
-
-from mbbench.cli.options import Models, names
-from mbbench.cli.suite_command import Listing, suite_command
+from mbbench.cli.groups import grouped
+from mbbench.cli.options import Models, SuiteName, names
+from mbbench.cli.tabling import Tabling
 
 
-@suite_command
-def run(
-    _: Any,
-    suite: Annotated[str, Option(help="table1, table1-long, topn or FILE.toml.")] = "table1",
-    models: Models = None,
-) -> Listing:
+@grouped
+def run(command: Tabling, suite: SuiteName = "table1", models: Models = None) -> None:
     """Train a suite's models and print its table."""
     from mbbench.experiments.suite import load_suite
 
-    return load_suite(suite), names(models)
+    command.execute(load_suite(suite), names(models))

@@ -1,30 +1,31 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option, Typer
 
-from mbbench.cli.options import Models, names, numbers
-from mbbench.cli.suite_command import Listing, suite_command
+from mbbench.cli.groups import grouped
+from mbbench.cli.options import Models, model_names, numbers
+from mbbench.cli.tabling import Tabling
 
 app = Typer(help="Train models over a range of one setting.", no_args_is_help=True)
 
 
 @app.command()
-@suite_command
+@grouped
 def depth(
-    _: Any,
+    command: Tabling,
     models: Models = "tga",
     layers: Annotated[str, Option(metavar="N,M", help="The depths to try.")] = "1,2,3,4,5",
-) -> Listing:
+) -> None:
     """Accuracy against the number of layers."""
     from mbbench.experiments.studies import depth_sweep
 
-    return depth_sweep(names(models), numbers(layers, "--layers")), ()
+    command.execute(depth_sweep(model_names(models), numbers(layers, "--layers")))
 
 
 @app.command()
-@suite_command
-def order(options: Any, models: Models = "mba") -> Listing:
+@grouped
+def order(command: Tabling, models: Models = "mba") -> None:
     """Accuracy with subsets and orders of the behaviors."""
     from mbbench.experiments.studies import order_sweep
 
-    return order_sweep(names(models), options), ()
+    command.execute(order_sweep(model_names(models), command.options))

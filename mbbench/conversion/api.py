@@ -17,7 +17,8 @@ from mbbench.conversion.padding import Padding, flatten, one_rectangle, round_up
 from mbbench.conversion.settings import BackboneConfig, EncoderConfig, NetworkConfig, StackConfig
 from mbbench.data.arrays import ranges, starts_of
 from mbbench.errors import InputError
-from mbbench.training.model import Ablation, Card, Stage
+from mbbench.training.device import to_device
+from mbbench.training.model import Ablation, Card, LogRange, Stage
 
 __all__ = [
     "OTHER",
@@ -35,6 +36,7 @@ __all__ = [
     "Histories",
     "InputError",
     "ItemEmbedding",
+    "LogRange",
     "NetworkConfig",
     "Padding",
     "PostNorm",
@@ -55,4 +57,5 @@ __all__ = [
     "round_up",
     "split_heads",
     "starts_of",
+    "to_device",
 ]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from mbbench.config import Config
 from mbbench.conversion.batches import Batch, Histories, Sizes
 from mbbench.conversion.settings import EncoderConfig
-from mbbench.training.model import Model
+from mbbench.training.model import LogRange, Model, SearchSpace
 
 
 class Tokens(Protocol):
@@ -27,6 +28,13 @@ class Wanted:
     """Indexes into the packed events, ascending."""
     counts: np.ndarray
     """How many belong to each history."""
+    every: bool = False
+    """All events are wanted."""
+
+    @cached_property
+    def host_rows(self) -> np.ndarray:
+        """`rows` as an array. Unless all are wanted, reading it waits for a GPU."""
+        return np.arange(len(self.rows)) if self.every else self.rows.cpu().numpy()
 
 
 AuxiliaryLoss = Callable[[Tensor, Tensor], Tensor]
@@ -35,6 +43,10 @@ AuxiliaryLoss = Callable[[Tensor, Tensor], Tensor]
 
 class ConversionModel(Model, ABC):
     task = "conversion"
+    search_space: ClassVar[SearchSpace] = {
+        "learning_rate": LogRange(2e-4, 1e-2),
+        "dropout": [0.0, 0.1, 0.3],
+    }
 
     def __init__(self, config: Any, sizes: Sizes) -> None:
         super().__init__(config)
@@ -84,4 +96,4 @@ class Scorer(ConversionModel):
         return self(batch), 0.0
 
     def fit(self, training: Iterator[tuple[Batch, Tensor]]) -> None:
-        """Override to learn without gradients, from every training click and its label."""
+        """Override to learn without gradients, from training clicks and their labels."""

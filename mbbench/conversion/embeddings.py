@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from mbbench.conversion.batches import Histories, Sizes
+from mbbench.training.optimizer import LARGE_TABLE
 
 _TIME_BUCKETS = 64
 _INITIAL_STD = 0.1
@@ -13,7 +14,8 @@ _ID_SCALE = 0.25
 
 
 def table(rows: int, d: int) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(torch.randn(rows, d) * _INITIAL_STD, freeze=False)
+    start = torch.randn(rows, d).mul_(_INITIAL_STD)
+    return nn.Embedding.from_pretrained(start, freeze=False, sparse=rows > LARGE_TABLE)
 
 
 def time_bucket(seconds: Tensor) -> Tensor:

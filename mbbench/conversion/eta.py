@@ -14,9 +14,8 @@ _EVENTS_PER_CHUNK = 4096  # keeps the hash bits in cache
 
 
 def every_event(batch: Batch) -> Wanted:
-    return Wanted(
-        torch.arange(len(batch.owner), device=batch.owner.device), batch.histories.lengths
-    )
+    rows = torch.arange(len(batch.owner), device=batch.owner.device)
+    return Wanted(rows, batch.histories.lengths, every=True)
 
 
 class Retrieval(nn.Module):

@@ -48,8 +48,9 @@ class Head(nn.Module):
         super().__init__()
         d = config.d
         self.user = table(sizes.users, d) if config.user_embedding else None
+        self.profile = table(sizes.profile, d) if sizes.profile else None
         self.mlp = nn.Sequential(
-            nn.Linear(features + d * config.user_embedding, 4 * d),
+            nn.Linear(features + d * (config.user_embedding + bool(sizes.profile)), 4 * d),
             nn.ReLU(),
             nn.Dropout(config.dropout),
             nn.Linear(4 * d, 2 * d),
@@ -60,7 +61,7 @@ class Head(nn.Module):
 
     def forward(self, batch: Batch, *features: Tensor) -> Tensor:
         profile = [] if self.user is None else [self.user(batch.user)]
+        profile += [] if self.profile is None else [self.profile(batch.profile).mean(1)]
+        inputs = torch.cat([*profile, *(part.float() for part in features)], 1)
         with torch.autocast(batch.user.device.type, enabled=False):
-            return self.mlp(torch.cat([*profile, *(part.float() for part in features)], 1)).squeeze(
-                1
-            )
+            return self.mlp(inputs).squeeze(1)

@@ -2,31 +2,47 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property
 from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mbbench.conversion import metrics
 from mbbench.conversion.backbone import Backbone
-from mbbench.conversion.batches import Assembler, Batch
+from mbbench.conversion.batches import Assembler, Batch, Sizes
 from mbbench.conversion.contracts import Encoder, Scorer
 from mbbench.conversion.samples import ConversionData, Protocol, Samples, make_samples
 from mbbench.conversion.settings import QUICK, NetworkConfig
+from mbbench.conversion.vocabulary import Vocabulary
 from mbbench.data.arrays import starts_of
 from mbbench.data.interactions import Interactions
 from mbbench.data.log import EventLog
 from mbbench.data.simulator import Shop
 from mbbench.errors import InputError
-from mbbench.training.device import Device
-from mbbench.training.job import Job, Workload
+from mbbench.training.device import Device, to_device
+from mbbench.training.job import ALL, Job, Workload
 
 # Events per micro-batch. This bounds memory and, on a CPU, keeps the work in cache.
 MICRO_BATCH = {"cpu": 2**13, "cuda": 2**17}
+MOST_FITTED = 5_000_000
+"""A model without gradients holds its clicks in memory, so it gets a draw of at most these."""
+
+
+class _TrainingForward(nn.Module):
+    """DistributedDataParallel sees only calls of `forward`."""
+
+    def __init__(self, model: Scorer) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch, labels: Tensor) -> tuple[Tensor, Tensor | float]:
+        return self.model.forward_training(batch, labels)
 
 
 class ConversionJob(Job):
@@ -47,8 +63,9 @@ class ConversionJob(Job):
         if not isinstance(content, EventLog):
             raise InputError("conversion needs an event log, and these pairs have no times")
         data = make_samples(content, protocol)
-        data.refuse_if_unusable()
-        _ = content.predecessors  # computed here once, not in every run's process
+        if cause := data.why_unusable():
+            raise InputError(cause)
+        _ = content.predecessors, data.frequencies  # found here once, not in every run's process
         return data
 
     @classmethod
@@ -60,14 +77,33 @@ class ConversionJob(Job):
         cls, model_class: Any, config: Any, data: ConversionData, device: Device
     ) -> "ConversionJob":
         network = config if isinstance(config, NetworkConfig) else NetworkConfig()
-        assemble = Assembler(data, network.min_count, device.name)
+        vocabulary = Vocabulary.of(data, network.min_count)
+        sizes = Sizes.of(data, vocabulary)
         if issubclass(model_class, Encoder):
-            model: Scorer = Backbone(model_class, config, assemble.sizes)
+            model: Scorer = Backbone(model_class, config, sizes)
         else:
-            model = model_class(config, assemble.sizes)
-        job = cls(model, data, assemble, device)
-        model.fit(job._labelled(data.splits["train"]))
-        return job
+            model = model_class(config, sizes)
+        return cls(model, data, Assembler(data.log, vocabulary, device.name), device)
+
+    @classmethod
+    def effort(cls, config: Any, data: ConversionData) -> float:
+        if not isinstance(config, NetworkConfig):
+            return 0.0
+        samples = (
+            len(data.splits["train"]) * config.negative_share + len(data.splits["validation"]) / 3
+        )
+        return config.epochs * samples * config.d * data.protocol.length / 2**20
+
+    def fit(self) -> None:
+        def training() -> Iterator[tuple[Batch, Tensor]]:
+            samples = self.data.splits["train"]
+            if len(samples) > MOST_FITTED:
+                rng = np.random.default_rng(0)
+                samples = samples[np.sort(rng.choice(len(samples), MOST_FITTED, replace=False))]
+            for part in self._micro_batches(samples):
+                yield self._labelled(samples[part])
+
+        self.model.fit(training())
 
     @property
     def max_rounds(self) -> int:
@@ -80,38 +116,54 @@ class ConversionJob(Job):
         parts = np.array_split(order, math.ceil(len(order) / config.batch_size))
         return [train[part] for part in parts]
 
+    def samples_in(self, batch: Samples) -> int:
+        return len(batch)
+
     def losses(self, batch: Samples) -> Iterator[Tensor]:
         # Dropping negatives raises the odds in training; the model's own logit stays calibrated.
-        shift = -math.log(self.model.config.negative_share)
-        for part, labels in self._labelled(batch):
-            with self.device.autocast():
-                logits, extra = self.model.forward_training(part, labels)
-            loss = F.binary_cross_entropy_with_logits(logits + shift, labels, reduction="sum")
-            yield (loss + extra) / len(batch)
+        shift, team = -math.log(self.model.config.negative_share), self.team
+        share, divisor = batch[team.rank :: team.size], len(batch) / team.size
+        if len(share) == 0:  # this rank must still join the exchange of gradients
+            share, divisor = batch[:1], math.inf
+        forward = self._parallel if team.size > 1 else self.model.forward_training
+        parts = self._micro_batches(share)
+        for part in parts:
+            inputs, labels = self._labelled(share[part])
+            with (
+                self._parallel.no_sync()
+                if team.size > 1 and part is not parts[-1]
+                else nullcontext()
+            ):
+                with self.device.autocast():
+                    logits, extra = forward(inputs, labels)
+                loss = F.binary_cross_entropy_with_logits(logits + shift, labels, reduction="sum")
+                yield (loss + extra) / divisor
 
-    @torch.inference_mode()
-    def logits(self, samples: Samples) -> np.ndarray:
+    @cached_property
+    def _parallel(self) -> Any:
+        return self.team.parallel(_TrainingForward(self.model))
+
+    @torch.no_grad()
+    def logits(self, samples: Samples, assemble: Assembler | None = None) -> np.ndarray:
         self.model.eval()
-        scores = torch.empty(len(samples), device=self.device.name)
-        with self.device.autocast():
-            for part in self._micro_batches(samples):
-                scores[part] = self.model(self.assemble(samples[part]))
-        logits = scores.cpu().numpy()
+        scores, assemble = (
+            torch.zeros(len(samples), device=self.device.name),
+            assemble or self.assemble,
+        )
+        with torch.inference_mode(), self.device.autocast():
+            for part in self._micro_batches(samples)[self.team.rank :: self.team.size]:
+                scores[to_device(part, scores.device)] = self.model(assemble(samples[part]))
+        logits = self.team.sum(scores).cpu().numpy()
         if not np.isfinite(logits).all():
             raise ArithmeticError("the model gave a score that is not finite")
         return logits
 
-    def examples(self, split: str) -> pd.DataFrame:
-        samples, log = self.data.splits[split], self.data.log
-        columns = {
-            "user": log.user_ids.take(log.user[samples.click]).to_pandas(),
-            "item": log.item_ids.take(log.item[samples.click]).to_pandas(),
-            "time": pd.to_datetime(log.time[samples.click], unit="ms", utc=True),
-            "history": samples.length,
-            "label": samples.label,
-            "logit": self.logits(samples),
-        }
-        return pd.DataFrame(columns)
+    def examples(self, split: str, rows: slice = ALL) -> pd.DataFrame:
+        samples = self.data.splits[split][rows]
+        return self.data.examples(samples).assign(logit=self.logits(samples))
+
+    def held_out(self, split: str) -> int:
+        return len(self.data.splits[split])
 
     def workload(self, size: int) -> Workload:
         train = self.data.splits["train"]
@@ -125,17 +177,13 @@ class ConversionJob(Job):
         held = self.model.rows_held(np.array([self.data.protocol.length]))[0]
         return max(1, int(MICRO_BATCH[self.device.kind] // (held + 1)))
 
-    def _labelled(self, samples: Samples) -> Iterator[tuple[Batch, Tensor]]:
-        for part in self._micro_batches(samples):
-            yield (
-                self.assemble(samples[part]),
-                self.assemble.tensor(samples.label[part], np.float32),
-            )
+    def _labelled(self, samples: Samples) -> tuple[Batch, Tensor]:
+        return self.assemble(samples), self.assemble.tensor(samples.label, np.float32)
 
     def _micro_batches(self, samples: Samples) -> list[np.ndarray]:
         """Indexes of samples, in parts of similar length and equal cost."""
         order = np.argsort(samples.length, kind="stable")
-        cost = self.model.rows_held(samples.length[order]) + 1
+        cost = self.model.rows_held(samples.length[order].astype(np.int64)) + 1
         parts = math.ceil(cost.sum() / MICRO_BATCH[self.device.kind])
         part = starts_of(cost) * parts // cost.sum()
         return np.split(order, 1 + np.flatnonzero(np.diff(part)))

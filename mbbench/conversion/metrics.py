@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from mbbench.estimates import Estimate, ratio
 
@@ -14,26 +13,43 @@ LOWER_IS_BETTER = ("logloss",)
 
 
 def measure(examples: pd.DataFrame) -> dict[str, Estimate]:
-    """`examples` has a row per click, with its `user`, `label` and `logit`."""
+    """`examples` has a row per click, with its `user`, `label` and `logit`.
+
+    With an uncalibrated `score` in place of the logit there is no log loss.
+    """
     user = pd.factorize(examples["user"])[0]
     label = examples["label"].to_numpy(bool)
-    logit = examples["logit"].to_numpy(np.float64)
-    loss = np.logaddexp(0, np.where(label, -logit, logit))
+    score = examples["logit" if "logit" in examples else "score"].to_numpy(np.float64)
+    both_kinds = 0 < label.sum() < len(label)
     estimates = {
-        "auc": auc(user, label, logit),
-        "gauc": _gauc(user, label, logit),
-        "logloss": ratio(np.bincount(user, loss), np.bincount(user)),
+        "auc": auc(user, label, score) if both_kinds else None,
+        "gauc": _gauc(user, label, score),
     }
+    if "logit" in examples:
+        loss = np.logaddexp(0, np.where(label, -score, score))
+        estimates["logloss"] = ratio(np.bincount(user, loss), np.bincount(user))
     return {name: estimate for name, estimate in estimates.items() if estimate}
+
+
+def watched(examples: pd.DataFrame) -> float:
+    label = examples["label"].to_numpy(bool)
+    return auc(np.zeros(len(label), int), label, examples["logit"].to_numpy()).value
+
+
+def agree(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """The same results, within what another device's rounding moves."""
+    return bool(np.isclose(first["logit"], second["logit"], atol=0.05, rtol=0.02).mean() > 0.95)
 
 
 def auc(user: np.ndarray, label: np.ndarray, logit: np.ndarray) -> Estimate:
     """The influences are DeLong's placement values, centred and summed by user."""
     positives, negatives = label.sum(), (~label).sum()
-    rank = rankdata(logit)
-    placement = np.empty(len(label))
-    placement[label] = (rank[label] - rankdata(logit[label])) / negatives
-    placement[~label] = 1 - (rank[~label] - rankdata(logit[~label])) / positives
+    level = np.unique(logit, return_inverse=True)[1]
+    at = [np.bincount(level[rows], minlength=level.max() + 1) for rows in (label, ~label)]
+    positives_below, negatives_below = (np.cumsum(counts) - counts / 2 for counts in at)
+    placement = np.where(
+        label, negatives_below[level] / negatives, 1 - positives_below[level] / positives
+    )
     value = placement[label].mean()
     return Estimate(
         float(value), np.bincount(user, (placement - value) / np.where(label, positives, negatives))

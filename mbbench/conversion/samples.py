@@ -1,17 +1,18 @@
 """Clicks, their labels and the split by time. A sample is a few offsets into the event log."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, field_validator
 
 from mbbench.config import Config
-from mbbench.conversion.metrics import auc
 from mbbench.data.arrays import pair_key, run_starts, sum_in_windows
-from mbbench.data.log import DAY, HOUR, SECOND, EventLog
-from mbbench.errors import InputError
+from mbbench.data.columns import Block
+from mbbench.data.log import HOUR, IDS, SECOND, EventLog
 
 SPLITS = ("train", "validation", "test")
 
@@ -50,16 +51,24 @@ class Samples:
         return len(self.click)
 
     def __getitem__(self, which: np.ndarray | slice) -> "Samples":
-        return Samples(self.click[which], self.start[which], self.length[which], self.label[which])
+        click, start, length = (
+            column[which].astype(np.int64) for column in (self.click, self.start, self.length)
+        )
+        return Samples(click, start, length, self.label[which])
 
 
 @dataclass(frozen=True)
 class ConversionData:
     log: EventLog
     protocol: Protocol
-    training_end: int
-    """Nothing at or after this time may reach a training step."""
+    cuts: tuple[int, int]
+    """When validation and test start. Nothing from the first on may reach a training step."""
     splits: dict[str, Samples]
+
+    @cached_property
+    def frequencies(self) -> dict[str, np.ndarray]:
+        """How many events each user, item and category has before the first cut."""
+        return self.log.derived(_frequencies, self.cuts[0])
 
     @property
     def digest(self) -> str:
@@ -71,68 +80,112 @@ class ConversionData:
             for name, samples in self.splits.items()
         }
 
-    def summary(self) -> dict[str, Any]:
-        """The facts that a table's caption needs."""
-        counts = self.counts()
-        sizes = " / ".join(f"{split['samples']:,}" for split in counts.values())
-        notes = [
-            f"A click converts if its item is bought within {self.protocol.window:g} hours; "
-            f"histories hold up to {self.protocol.length} events; split by time into {sizes} "
-            f"clicks, with {counts['test']['positives']:,} conversions in the test set."
-        ]
-        summary: dict[str, Any] = {"counts": counts, "notes": notes, "warnings": []}
-        if self.log.category.max() < 0:
-            summary["warnings"].append(
-                "The log has no categories, so no category edges or matches."
-            )
-        if self.log.probability is not None and self.protocol.window * HOUR == DAY:
-            test = self.splits["test"]
-            truth = auc(self.log.user[test.click], test.label, self.log.probability[test.click])
-            summary["auc_ceiling"] = truth.value
-            notes.append(
-                f"The simulator's true probabilities reach a test AUC of {truth.value:.4f}."
-            )
-        return summary
+    def examples(self, samples: Samples) -> pd.DataFrame:
+        """What a stored run says of each click, apart from its score."""
+        log = self.log
+        columns = {
+            "user": log.user_ids.take(log.user[samples.click]).to_pandas(),
+            "item": log.item_ids.take(log.item[samples.click]).to_pandas(),
+            "time": pd.to_datetime(log.time[samples.click], unit="ms", utc=True),
+            "history": samples.length.astype(np.int64),
+            "label": samples.label,
+        }
+        return pd.DataFrame(columns)
 
-    def refuse_if_unusable(self) -> None:
+    def why_unusable(self) -> str | None:
+        funnel, counts = self.log.funnel, self.counts()
+        absent = [] if any(c["positives"] for c in counts.values()) else [0, len(funnel) - 1]
+        for code in absent:
+            if not (self.log.behavior == code).any():
+                present = (self.log.behaviors[code] for code in np.unique(self.log.behavior))
+                return (
+                    f"the log has no {funnel[code]!r} events, only {', '.join(present)}; map them "
+                    f"with --behavior NAME={funnel[code]}, or give the --funnel"
+                )
         if not any(map(len, self.splits.values())):
-            raise InputError(
-                f"no view lies {self.protocol.window:g} hours or more before the end of the log, "
-                "so none can be labelled; give a longer log or a shorter window (--set window=1)"
+            return (
+                f"no {funnel[0]} lies {self.protocol.window:g} hours or more before the end of the "
+                "log, so none can be labelled; give a longer log or a shorter window (--set "
+                "window=1)"
             )
-        for name, count in self.counts().items():
+        for name, count in counts.items():
             if count["positives"] in (0, count["samples"]):
-                raise InputError(
+                return (
                     f"{count['positives']} of the {count['samples']} clicks in the {name} split "
                     "convert; each split needs clicks that do and clicks that do not"
                 )
+        return None
 
 
 def make_samples(log: EventLog, protocol: Protocol) -> ConversionData:
     window = round(protocol.window * HOUR)
-    click = np.flatnonzero((log.behavior == 0) & (log.time + window <= log.end))
-    time = log.time[click]
-    cuts = _cut_times(time, protocol)
-    split = np.searchsorted(cuts, time, side="right")
-
-    deadline = np.where(split == 0, np.minimum(time + window, cuts[0] - 1), time + window)
-    pairs = pair_key(log.user, log.item)
-    bought = log.behavior == len(log.behaviors) - 1
-    purchases = sum_in_windows(
-        pairs[bought], log.time[bought], bought[bought], of=pairs[click], start=time, stop=deadline
-    )
-
-    stop = run_starts(log.user, log.time)[click]  # events at the click's own time are not history
-    start = np.maximum(run_starts(log.user)[click], stop - protocol.length)
-    samples = Samples(click, start, stop - start, purchases > 0)
-    splits = {name: samples[split == index] for index, name in enumerate(SPLITS)}
-    return ConversionData(log, protocol, int(cuts[0]), splits)
-
-
-def _cut_times(times: np.ndarray, protocol: Protocol) -> np.ndarray:
     if protocol.cuts:
-        return np.array([round(cut.timestamp() * SECOND) for cut in protocol.cuts])
-    if len(times) == 0:
-        return np.zeros(2, np.int64)
-    indexes = [len(times) * 8 // 10, len(times) * 9 // 10]
-    return np.partition(times, indexes)[indexes]
+        first, second = (round(cut.timestamp() * SECOND) for cut in protocol.cuts)
+    else:
+        first, second = log.remembered(_cut_times, window)
+    columns = log.derived(_samples, window, protocol.length, (first, second))
+    splits = {
+        split: Samples(
+            *(columns[f"{split}-{name}"] for name in ("click", "start", "length", "label"))
+        )
+        for split in SPLITS
+    }
+    return ConversionData(log, protocol, (first, second), splits)
+
+
+def _clicks(log: EventLog, block: slice, window: int) -> np.ndarray:
+    """The block's clicks whose label is known, as rows of the block."""
+    return np.flatnonzero((log.behavior[block] == 0) & (log.time[block] <= log.end - window))
+
+
+def _samples(log: EventLog, window: int, length: int, cuts: tuple[int, int]) -> Iterator[Block]:
+    for block in log.blocks():
+        user, time, click = log.user[block], log.time[block], _clicks(log, block, window)
+        clicked = time[click]
+        split = (clicked >= cuts[0]).astype(np.int8) + (clicked >= cuts[1])
+        deadline = np.where(split == 0, np.minimum(clicked + window, cuts[0] - 1), clicked + window)
+
+        pairs, bought = pair_key(user, log.item[block]), log.behavior[block] == len(log.funnel) - 1
+        label = np.zeros(len(click), bool)
+        maybe = np.flatnonzero(pd.Series(pairs[click]).isin(pairs[bought]))  # a few in a hundred
+        label[maybe] = sum_in_windows(
+            pairs[bought],
+            time[bought],
+            bought[bought],
+            of=pairs[click[maybe]],
+            start=clicked[maybe],
+            stop=deadline[maybe],
+        )
+
+        stop = run_starts(user, time)[click]  # events at the click's own time are not history
+        start = np.maximum(log.user_starts[user[click]] - block.start, stop - length)
+        rows = {"click": click + block.start, "start": start + block.start, "length": stop - start}
+        columns = {name: values.astype(np.int32) for name, values in rows.items()} | {
+            "label": label
+        }
+        for index, part in enumerate(SPLITS):
+            own = split == index
+            yield {f"{part}-{name}": values[own] for name, values in columns.items()}
+
+
+def _frequencies(log: EventLog, before: int) -> Iterator[Block]:
+    # The last entry takes the code -1.
+    counts = {name: np.zeros(len(getattr(log, f"{name}_ids")) + 1, np.int32) for name in IDS}
+    for block in log.blocks():
+        early = log.time[block] < before
+        for name, count in counts.items():
+            np.add.at(count, getattr(log, name)[block][early], np.int32(1))
+    yield {name: count[:-1] for name, count in counts.items()}
+
+
+def _cut_times(log: EventLog, window: int) -> list[int]:
+    times, count = np.empty(len(log), np.int64), 0
+    for block in log.blocks():
+        clicked = log.time[block][_clicks(log, block, window)]
+        times[count : count + len(clicked)] = clicked
+        count += len(clicked)
+    if count == 0:
+        return [0, 0]
+    indexes = [count * 8 // 10, count * 9 // 10]
+    times[:count].partition(indexes)
+    return times[indexes].tolist()

@@ -1,5 +1,7 @@
 """Vectorised operations on grouped rows."""
 
+from itertools import pairwise
+
 import numpy as np
 
 
@@ -18,13 +20,31 @@ def pair_key(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first.astype(np.int64) << 32 | second.astype(np.int64)
 
 
-def previous_equal(keys: np.ndarray) -> np.ndarray:
-    """For each row, the nearest earlier row with the same key, or -1."""
-    order = np.argsort(keys, kind="stable")
-    repeats = np.flatnonzero(np.diff(keys[order]) == 0)
-    previous = np.full(len(keys), -1)
-    previous[order[repeats + 1]] = order[repeats]
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """A stable argsort of 32-bit codes. Sorting values is vectorised, and several times as fast."""
+    keys = codes.astype(np.int64)
+    keys <<= 32
+    keys |= np.arange(len(codes), dtype=np.uint32)
+    keys.sort()
+    keys &= 2**32 - 1
+    return keys
+
+
+def previous_equal(groups: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """For each row, the nearest earlier row with its code in its run of `groups`, or -1."""
+    order = stable_order(codes)
+    earlier, later = order[:-1], order[1:]
+    previous = np.full(len(codes), -1)
+    same = (np.diff(codes[order]) == 0) & (np.diff(groups[order]) == 0)
+    previous[later[same]] = earlier[same]
     return previous
+
+
+def whole_groups(sizes: np.ndarray, rows: int) -> list[slice]:
+    """Cut groups of these sizes, laid end to end, into blocks of about `rows` rows."""
+    ends = np.cumsum(sizes)
+    cuts = np.unique(ends[np.searchsorted(ends, np.r_[rows : ends[-1] : rows, ends[-1]])]).tolist()
+    return [slice(start, stop) for start, stop in pairwise([0, *cuts])]
 
 
 def run_starts(*columns: np.ndarray) -> np.ndarray:

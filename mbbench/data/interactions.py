@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
+from mbbench.data.findings import Finding
 from mbbench.data.log import fingerprint
 
 HELD_OUT = ("validation", "test")
@@ -31,10 +32,14 @@ class Interactions:
     train: dict[str, csr_array]
     """By behavior, in funnel order."""
     held_out: dict[str, csr_array]
-    """The target behavior's validation and test pairs."""
+    """The target behavior's test pairs, and its validation pairs if the source has any."""
     user_ids: pa.Array
     item_ids: pa.Array
     simulated: bool = False
+    notes: tuple[Finding, ...] = ()
+    """What reading the data decided."""
+    target: str = "buy"
+    """The end of the funnel."""
 
     @cached_property
     def digest(self) -> str:

@@ -1,76 +1,102 @@
-"""Where a text log keeps its columns: separator, header line and column order."""
+"""Where a text file keeps its columns: separator, header line and column order."""
 
 import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
+from mbbench.data.schema import COLUMNS, USUAL_BEHAVIORS, Schema, plain
 from mbbench.errors import InputError
 
-COLUMNS = ("user", "item", "category", "behavior", "timestamp")
-OPTIONAL = ("category", "simulated_probability")
-BEHAVIOR_NAMES = {
-    "view": "view",
-    "pv": "view",
-    "click": "view",
-    "collect": "collect",
-    "fav": "collect",
-    "cart": "cart",
-    "buy": "buy",
-    "purchase": "buy",
-}
-"""Each accepted spelling, and the behavior that it means."""
 SEPARATORS = ",;\t|"
-_LINES_SEARCHED = 20
+LONGEST_LINE = 2_000_000
+_LINES_SEARCHED = 30
 
 
 @dataclass(frozen=True)
 class Layout:
     separator: str
-    skipped_lines: int
-    """Title and header lines above the first event."""
-    width: int
-    positions: dict[str, int]
+    skipped_rows: int
+    """Title and header rows above the first event."""
+    header: Sequence[str]
 
 
-def column_positions(header: Sequence[str], path: Path) -> dict[str, int]:
-    names = [name.strip().lower() for name in header]
-    for name in (*COLUMNS, *OPTIONAL):
-        if names.count(name) > 1:
-            raise InputError(f"{path}: the column {name!r} appears twice")
-        if name not in names and name not in OPTIONAL:
-            raise InputError(f"{path}: no column {name!r} among {', '.join(header)}")
-    return {name: names.index(name) for name in (*COLUMNS, *OPTIONAL) if name in names}
+def open_text(path: Path, newline: str | None = None) -> TextIO:
+    return path.open(encoding="utf-8-sig", errors="replace", newline=newline)
 
 
-def find_layout(path: Path) -> Layout:
-    """Find a header, or else the first row of Taobao's headerless file."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = list(islice(iter(lambda: file.readline(100_000), ""), _LINES_SEARCHED))
+def first_lines(path: Path, name: str, count: int = _LINES_SEARCHED) -> list[str]:
+    with open_text(path) as file:
+        lines = list(islice(iter(lambda: file.readline(LONGEST_LINE + 1), ""), count))
     if not "".join(lines).strip():
-        raise InputError(f"{path} is empty")
-    for number, line in enumerate(lines):
-        for separator in SEPARATORS:
-            fields = next(csv.reader([line], delimiter=separator), [])
-            words = [field.strip().lower() for field in fields]
-            if len(set(words) & set(COLUMNS)) >= 2:
-                return Layout(separator, number + 1, len(fields), column_positions(fields, path))
-            # Nothing is skipped here: a line above the first good row may be a damaged event.
-            if len(words) == len(COLUMNS) and words[3] in BEHAVIOR_NAMES:
-                return Layout(separator, 0, len(COLUMNS), column_positions(COLUMNS, path))
+        raise InputError(f"{name} is empty")
+    if any("\0" in line for line in lines):
+        raise InputError(f"{name} is not UTF-8 text; save it as CSV in UTF-8, or as Parquet")
+    if long := [number for number, line in enumerate(lines, 1) if len(line) > LONGEST_LINE]:
+        raise InputError(f"{name}, line {long[0]}: longer than {LONGEST_LINE:,} characters")
+    return lines
+
+
+def _rows(lines: Sequence[str] | TextIO, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's last line number and fields."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LINES_SEARCHED * LONGEST_LINE))
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((rows.line_num, fields) for fields in rows)
+
+
+def find_layout(path: Path, name: str, schema: Schema, roles: Sequence[str]) -> Layout:
+    """The row that names most of `roles` is the header. Failing that, a log may have none."""
+    lines = first_lines(path, name)
+    layouts = [
+        Layout(separator, index + 1, fields)
+        for separator in SEPARATORS
+        for index, (_, fields) in enumerate(_rows(lines, separator))
+        if len(fields) > 1 or len(roles) == 1
+    ]
+    numbered = {role: place for role, place in schema.columns.items() if place.isdecimal()}
+
+    def named(layout: Layout) -> int:
+        known = schema.for_companion(layout.header).for_header(layout.header)
+        return sum(bool(known.candidates(layout.header, role)) for role in roles)
+
+    best = max(layouts, key=lambda layout: (named(layout), -layout.skipped_rows), default=None)
+    if best and named(best) >= min(2, len(roles)):
+        return best
+    widest = max(layouts, key=lambda layout: len(layout.header), default=None)
+    if "behavior" in roles:
+        for layout in layouts:
+            fields = [field.strip().lower() for field in layout.header]
+            like_taobao = len(fields) == len(COLUMNS) and (
+                plain(fields[3]) in USUAL_BEHAVIORS
+                or fields[3] in (*schema.behaviors, *schema.funnel)
+            )
+            if like_taobao and not numbered:
+                return Layout(layout.separator, _titles(lines, layout), COLUMNS)
+        if widest and numbered:
+            numbers = [str(n + 1) for n in range(len(widest.header))]
+            return Layout(widest.separator, _titles(lines, widest), numbers)
+    found = f", found {', '.join(widest.header)[:200]!r}" if widest else ""
     raise InputError(
-        f"{path}, line 1: expected a header with the columns {', '.join(COLUMNS)}, "
-        "or rows of those five as in Taobao's UserBehavior.csv"
+        f"{name}: expected a header that names the {', '.join(roles)}{found}; say which column is "
+        f"which, by name or by number, as in --column {roles[0]}=1"
     )
+
+
+def _titles(lines: Sequence[str], first_event: Layout) -> int:
+    """How many rows above a headerless log are titles, which have one field and a letter in it.
+
+    Any other row may be a damaged event, or a header with unknown names, and is not passed over.
+    """
+    above = islice(_rows(lines, first_event.separator), first_event.skipped_rows - 1)
+    cells = [[field for field in fields if field.strip()] for _, fields in above]
+    is_title = (len(row) < 2 and all(any(map(str.isalpha, cell)) for cell in row) for row in cells)
+    return next((index for index, title in enumerate(is_title) if not title), len(cells))
 
 
 def line_of_row(path: Path, layout: Layout, row: int) -> int:
     """The line number of a row of events; they differ by empty and quoted lines."""
-
-    def line_numbers() -> Iterator[int]:
-        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            rows = csv.reader(islice(file, layout.skipped_lines, None), delimiter=layout.separator)
-            yield from (layout.skipped_lines + rows.line_num for fields in rows if fields)
-
-    return next(islice(line_numbers(), row, None))
+    with open_text(path, newline="") as file:
+        rows = islice(_rows(file, layout.separator), layout.skipped_rows, None)
+        return next(islice((line for line, fields in rows if fields), row, None))

@@ -1,21 +1,33 @@
 """The event log: every user's events in time order, as compact columns."""
 
 import hashlib
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import feather
 
-from mbbench.data.arrays import pair_key, previous_equal
+from mbbench.data.arrays import previous_equal, ranges, whole_groups
+from mbbench.data.cache import cached
+from mbbench.data.columns import Block, joined, open_columns, write_columns
+from mbbench.data.findings import Finding
+from mbbench.keys import digest, source_digest
 
 FUNNEL = ("view", "collect", "cart", "buy")
 VIEW, COLLECT, CART, BUY = range(4)
 EDGE_VIEWS = ("item", "category", "neighbor")
+IDS = ("user", "item", "category")
 
 SECOND = 1000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+
+ROWS_PER_BLOCK = 2**18  # a block's temporary arrays stay in cache
 
 
 def fingerprint(*arrays: np.ndarray | pa.Array) -> str:
@@ -44,44 +56,154 @@ class EventLog:
     """Milliseconds since 1970, as 64-bit integers."""
     user_ids: pa.Array
     item_ids: pa.Array
+    category_ids: pa.Array
     """The source's own id of each code, as text."""
     probability: np.ndarray | None = None
     """Only in simulated logs: the true chance that the item is bought within a day."""
-    behaviors: tuple[str, ...] = FUNNEL
+    profile: np.ndarray | None = None
+    """Shape (user, feature): rows of one table for all the features' values; 0 is unknown."""
+    funnel: tuple[str, ...] = FUNNEL
+    """From the click to the purchase."""
+    extras: tuple[str, ...] = ()
+    """Behaviors outside the funnel."""
+    notes: tuple[Finding, ...] = ()
+    """What reading the data decided."""
+    folder: Path | None = field(default=None, init=False)
+    """Where the columns are mapped from, and where what is derived from them is kept."""
 
     def __len__(self) -> int:
         return len(self.time)
 
     @property
+    def behaviors(self) -> tuple[str, ...]:
+        return self.funnel + self.extras
+
+    @property
     def simulated(self) -> bool:
         return self.probability is not None
 
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """Those with an entry per event."""
+        names = *IDS, "behavior", "time", *["probability"] * self.simulated
+        return {name: getattr(self, name) for name in names}
+
+    @cached_property
+    def user_starts(self) -> np.ndarray:
+        """Each user's first row, and then the number of rows."""
+        return np.searchsorted(self.user, np.arange(len(self.user_ids) + 1, dtype=self.user.dtype))
+
+    def blocks(self) -> list[slice]:
+        """The rows, in pieces of whole users."""
+        return whole_groups(np.diff(self.user_starts), ROWS_PER_BLOCK)
+
+    def of_users(self, users: np.ndarray) -> "EventLog":
+        """The events of these users, given in ascending order. No code changes."""
+        rows = ranges(self.user_starts[users], np.diff(self.user_starts)[users])
+        taken: dict[str, Any] = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, **taken)
+
+    def derived(
+        self, produce: Callable[..., Iterable[Block]], *arguments: Any
+    ) -> dict[str, np.ndarray]:
+        """The columns that `produce(log, *arguments)` yields, kept beside a log on disk."""
+        if self.folder is None:
+            return joined(produce(self, *arguments))
+        return open_columns(
+            cached(
+                self.folder / _key(produce, arguments),
+                lambda draft: write_columns(draft, produce(self, *arguments)),
+            )
+        )
+
+    def remembered(self, compute: Callable[..., Any], *arguments: Any) -> Any:
+        """`compute(log, *arguments)`, a JSON value, kept in the same way."""
+        if self.folder is None:
+            return compute(self, *arguments)
+        folder = cached(
+            self.folder / _key(compute, arguments),
+            lambda draft: (draft / "value.json").write_text(json.dumps(compute(self, *arguments))),
+        )
+        return json.loads((folder / "value.json").read_bytes())
+
     @cached_property
     def digest(self) -> str:
-        columns = self.user, self.item, self.category, self.behavior, self.time
-        return fingerprint(*columns, self.user_ids, self.item_ids)
+        return self.remembered(_content_digest)
 
     @cached_property
     def predecessors(self) -> np.ndarray:
-        """Shape (edge view, event): the row that each event's incoming edge starts at, or -1."""
-        same_item = previous_equal(pair_key(self.user, self.item))
-        same_category = previous_equal(pair_key(self.user, self.category + 1))
-        same_category[(self.category < 0) | (self.item[same_category] == self.item)] = -1
-        neighbor = np.arange(-1, len(self) - 1)
-        neighbor[self.user[neighbor] != self.user] = -1
-        return np.stack([same_item, same_category, neighbor]).astype(np.int32)
+        """Shape (event, edge view): the row that each event's incoming edge starts at, or -1."""
+        if len(self) == 0:
+            return np.zeros((0, len(EDGE_VIEWS)), np.int32)
+        return self.derived(_predecessors)["rows"].reshape(-1, len(EDGE_VIEWS))
 
     @cached_property
-    def end(self) -> int:
-        """The last event's time, ignoring a few stray rows dated far after the rest.
+    def span(self) -> tuple[int, int]:
+        """The first and last events' times, ignoring a few stray rows dated far from the rest."""
+        start, end = self.remembered(_span)
+        return start, end
 
-        Strays are looked for in the last 0.5% of rows (at least 10, at most a tenth). They begin
-        at a pause of a thousand mean gaps; the log's whole span or less, an hour or more.
-        """
-        times = np.sort(self.time)
-        few = min(max(10, len(times) // 200), len(times) // 10)
-        span = times[-few - 1] - times[few]
-        pause = max(HOUR, min(span, 1000 * span / len(times)))
-        tail = times[-few - 1 :]
-        breaks = np.flatnonzero(np.diff(tail) > pause)
-        return int(tail[breaks[0] if len(breaks) else -1])
+    @property
+    def end(self) -> int:
+        return self.span[1]
+
+
+def _key(function: Callable[..., Any], arguments: tuple[Any, ...]) -> str:
+    source = source_digest(function.__module__)
+    return f"{function.__name__.strip('_')}-{digest([source, repr(arguments)])}"
+
+
+def _content_digest(log: EventLog) -> str:
+    parts = [log.user, log.item, log.category, log.behavior, log.time, log.user_ids, log.item_ids]
+    if log.behaviors != FUNNEL:
+        parts += [pa.array(names, pa.string()) for names in (log.funnel, log.extras)]
+    return fingerprint(*parts, *([] if log.profile is None else [log.profile]))
+
+
+def _predecessors(log: EventLog) -> Iterator[Block]:
+    for block in log.blocks():
+        user, item, category = log.user[block], log.item[block], log.category[block]
+        same_category = previous_equal(user, category)
+        same_category[(category < 0) | (item[same_category] == item)] = -1
+        neighbor = np.arange(-1, len(user) - 1)
+        neighbor[user[neighbor] != user] = -1
+        rows = np.stack([previous_equal(user, item), same_category, neighbor], 1, dtype=np.int32)
+        yield {"rows": np.where(rows < 0, rows, rows + np.int32(block.start))}
+
+
+def _span(log: EventLog) -> tuple[int, int]:
+    """Strays are looked for in the outer 0.5% of rows (at least 10, at most a tenth). They begin
+    at a pause of a thousand mean gaps; the log's whole span or less, an hour or more.
+    """
+    times = np.sort(log.time)
+    few = min(max(10, len(times) // 200), len(times) // 10)
+    span = times[-few - 1] - times[few]
+    pause = max(HOUR, min(span, 1000 * span / len(times)))
+
+    def last_before_a_pause(outwards: np.ndarray) -> int:
+        breaks = np.flatnonzero(abs(np.diff(outwards)) > pause)
+        return int(outwards[breaks[0] if len(breaks) else -1])
+
+    return last_before_a_pause(times[few::-1]), last_before_a_pause(times[-few - 1 :])
+
+
+def write_log(
+    folder: Path, blocks: Iterable[Block], ids: dict[str, pa.Array], **facts: Any
+) -> None:
+    write_columns(folder, blocks)
+    for name, values in ids.items():
+        feather.write_feather(pa.table({"id": values}), folder / f"{name}.ids", "uncompressed")
+    (folder / "log.json").write_text(json.dumps(facts))
+
+
+def open_log(folder: Path) -> EventLog:
+    fields: dict[str, Any] = open_columns(folder)
+    for name in IDS:
+        fields[f"{name}_ids"] = feather.read_table(folder / f"{name}.ids")["id"].combine_chunks()
+    if "profile" in fields:
+        fields["profile"] = fields["profile"].reshape(len(fields["user_ids"]), -1)
+    facts = json.loads((folder / "log.json").read_bytes())
+    fields.update((name, tuple(values)) for name, values in facts.items())
+    log = EventLog(**fields)
+    object.__setattr__(log, "folder", folder)  # not an argument, so that a changed copy has none
+    return log

@@ -1,4 +1,4 @@
-"""Reading the folder layout of the MBA and CRGCN repositories."""
+"""Reading the folder layouts of the MBA, CRGCN and GHCF repositories."""
 
 import json
 import re
@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from mbbench.data.behaviors import interpret
+from mbbench.data.findings import finding
 from mbbench.data.interactions import HELD_OUT, Interactions, pair_matrix
-from mbbench.data.layout import BEHAVIOR_NAMES
-from mbbench.data.log import FUNNEL
+from mbbench.data.layout import open_text
+from mbbench.data.schema import Schema
 from mbbench.errors import InputError
 
-_NAMES = BEHAVIOR_NAMES | {"valid": "validation"}
-_NOT_PAIRS = re.compile(r"readme|licen[cs]e|.*_dict|\..*")
+_NOT_PAIRS = re.compile(r"readme|licen[cs]e|.*_dict|(user|item)_list|\..*")
 _MOST_IDS = 100_000_000
 
 
@@ -22,19 +23,35 @@ def is_pair_folder(path: Path) -> bool:
     return path.is_dir() and any(file.name.lower() == "test.txt" for file in path.iterdir())
 
 
-def read_pair_folder(folder: Path) -> Interactions:
+def read_pair_folder(folder: Path, schema: Schema | None = None) -> Interactions:
+    schema = schema or Schema()
+    if not is_pair_folder(folder):
+        raise InputError(f"{folder} has no test.txt")
+    if timed := schema.model_dump(exclude_defaults=True).keys() - {
+        "behaviors",
+        "funnel",
+        "max_users",
+    }:
+        raise InputError(f"{folder} holds pairs, to which {min(timed)} does not apply")
+    stems = {
+        file: file.stem.lower()
+        for file in sorted(folder.iterdir())
+        if file.suffix.lower() == ".txt" and not _NOT_PAIRS.fullmatch(file.stem.lower())
+    }
+    special = {"valid": "validation"} | {name: name for name in (*HELD_OUT, "count")}
+    behaviors = interpret([s for s in stems.values() if s not in special], schema, str(folder))
+    names, target = behaviors.meanings | special, behaviors.funnel[-1]
+    as_lists = "train" in names and target not in names.values()
+    if as_lists:
+        names["train"] = target
     files: dict[str, Path] = {}
-    for file in sorted(folder.iterdir()):
-        stem = file.stem.lower()
-        if file.suffix.lower() == ".txt" and not _NOT_PAIRS.fullmatch(stem):
-            if (name := _NAMES.get(stem, stem)) in files:
-                raise InputError(f"{folder}: {files[name].name} and {file.name} both mean {name}")
-            files[name] = file
-    if "validation" not in files:
-        raise InputError(f"{folder} has no validation.txt")
+    for file, stem in stems.items():
+        if (name := names[stem]) in files:
+            raise InputError(f"{folder}: {files[name].name} and {file.name} both mean {name}")
+        files[name] = file
     sizes = _read_sizes(files.pop("count")) if "count" in files else (None, None)
-    pairs = {name: _read_pairs(file) for name, file in files.items()}
-    if empty := [files[name] for name in HELD_OUT if not len(pairs[name])]:
+    pairs = {name: _read_pairs(file, as_lists) for name, file in files.items()}
+    if empty := [files[name] for name in HELD_OUT if name in files and not len(pairs[name])]:
         raise InputError(f"{empty[0]} is empty")
 
     ids = [_ids(pairs, files, column, size) for column, size in enumerate(sizes)]
@@ -45,11 +62,14 @@ def read_pair_folder(folder: Path) -> Interactions:
         )
         for name, rows in pairs.items()
     }
-    held_out = {name: matrices.pop(name) for name in HELD_OUT}
+    repeats = sum(len(pairs[name]) - matrix.nnz for name, matrix in matrices.items())
+    notes = [finding("duplicates", f"{repeats:,} lines repeat a pair, and count once.")]
+    held_out = {name: matrices.pop(name) for name in HELD_OUT if name in matrices}
     # Behaviors that the funnel does not know count as the weakest.
-    order = sorted(matrices, key=lambda name: FUNNEL.index(name) if name in FUNNEL else -1)
+    order = [name for name in (*behaviors.extras, *behaviors.funnel) if name in matrices]
     user_ids, item_ids = (pa.array(part).cast(pa.string()) for part in ids)
-    return Interactions({name: matrices[name] for name in order}, held_out, user_ids, item_ids)
+    train = {name: matrices[name] for name in order}
+    return Interactions(train, held_out, user_ids, item_ids, notes=tuple(notes), target=target)
 
 
 def _read_sizes(file: Path) -> tuple[int, int]:
@@ -63,20 +83,29 @@ def _read_sizes(file: Path) -> tuple[int, int]:
     return sizes
 
 
-def _read_pairs(file: Path) -> np.ndarray:
+def _read_pairs(file: Path, as_lists: bool) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore"):  # an empty behavior is allowed
             pairs = np.loadtxt(file, np.int64, comments=None, ndmin=2, encoding="utf-8-sig")
         if pairs.size == 0 or (pairs.shape[1] == 2 and pairs.min() >= 0):
             return pairs.reshape(-1, 2)
+        as_lists = False  # a third number on every line is a rating or a time
     except ValueError:
         pass
-    with file.open(encoding="utf-8-sig", errors="replace") as lines:
-        pair = re.compile(r"\s*([0-9]{1,18}\s+[0-9]{1,18}\s*)?")
-        number, line = next(entry for entry in enumerate(lines, 1) if not pair.fullmatch(entry[1]))
-    raise InputError(
-        f"{file}, line {number}: expected a user and an item number, found {line.strip()[:60]!r}"
-    )
+    items = "*" if as_lists else "{1}"
+    valid, rows = re.compile(rf"\s*([0-9]{{1,18}}(\s+[0-9]{{1,18}}){items}\s*)?"), {}
+    with open_text(file) as lines:
+        for number, line in enumerate(lines, 1):
+            user, *others = line.split() or [""]
+            if not valid.fullmatch(line) or (as_lists and user and user in rows):
+                wanted = "a new user and their items" if as_lists else "a user and an item number"
+                raise InputError(
+                    f"{file}, line {number}: expected {wanted}, found {line.strip()[:60]!r}"
+                )
+            if as_lists and user:
+                rows[user] = np.array(others, np.int64)
+    users = np.repeat(np.array(list(rows), np.int64), [len(row) for row in rows.values()])
+    return np.c_[users, np.concatenate(list(rows.values()))]
 
 
 def _ids(

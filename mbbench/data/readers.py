@@ -1,176 +1,130 @@
-"""Reading event logs strictly: every row is read, or the first bad one is named."""
+"""From files of events to a log on disk, one column in memory at a time."""
 
-import glob
-import re
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from tempfile import mkdtemp
 
-import duckdb
+import numpy as np
 import pyarrow as pa
+from pyarrow import compute as pc
 
-from mbbench.data.layout import (
-    BEHAVIOR_NAMES,
-    COLUMNS,
-    column_positions,
-    find_layout,
-    line_of_row,
-)
-from mbbench.data.log import FUNNEL, SECOND, EventLog
+from mbbench.data.arrays import stable_order, whole_groups
+from mbbench.data.behaviors import interpret
+from mbbench.data.columns import Block, open_columns, write_columns
+from mbbench.data.findings import finding
+from mbbench.data.log import ROWS_PER_BLOCK, write_log
+from mbbench.data.schema import Schema
+from mbbench.data.side_tables import user_profiles, with_item_categories
+from mbbench.data.staging import Staged, reading
+from mbbench.data.tables import Source
 from mbbench.errors import InputError
 
-Locate = Callable[[int], str]
-"""Names the place in the source of a row, counted from 0."""
-
-_YEAR_2100 = 4_102_444_800
+_NEEDED = ("user", "item", "behavior", "timestamp")
+_PROBABILITY = "simulated_probability"
 
 
-def read_log(path: Path) -> EventLog:
-    """Read a Parquet file, or a text file with a header or in Taobao's layout."""
-    try:
-        with _connect() as db:
-            stage = _stage_parquet if path.suffix.lower() == ".parquet" else _stage_text
-            return _encode(db, str(path), stage(db, path))
-    except duckdb.Error as error:
-        raise InputError(_explain(path, error)) from None
+def prepare_log(sources: Mapping[str, Source], schema: Schema, folder: Path) -> None:
+    """Read these sources, by name and in order, as one log, and write it into `folder`."""
+    with reading(schema, folder) as reader:
+        if schema.items:  # the category's name may be that table's alone
+            own = {role: name for role, name in schema.columns.items() if role != "category"}
+            staged_by = replace(reader, schema=schema.model_copy(update={"columns": own}))
+        staged = Staged(staged_by if schema.items else reader, _NEEDED, ["category", _PROBABILITY])
+        for name, source in sources.items():
+            staged.add(source, name)
+        if len(staged) == 0:
+            raise InputError(f"{staged.name} holds no events")
+        unsorted = Path(mkdtemp(dir=reader.scratch))
+
+        def encode(role: str) -> pa.Array:
+            codes, values = staged.codes(role)
+            write_columns(unsorted, [{role: codes}])
+            return values
+
+        # Items are the most varied ids, and take as long as all the other columns together.
+        with ThreadPoolExecutor(1) as thread:
+            items = thread.submit(encode, "item")
+            texts = {role: encode(role) for role in ("user", "category", "behavior")}
+            times = staged.times()
+            write_columns(unsorted, [{"timestamp": times.values}])
+            notes = times.notes
+            del times
+            if _PROBABILITY in staged.roles:
+                write_columns(unsorted, _probabilities(staged))
+            texts["item"] = items.result()
+        filled = staged.filled_rows(open_columns(unsorted))
+        if len(texts["user"]) == 0:
+            raise InputError(f"{staged.name} holds no events")
+        _refuse_cut_values(staged, texts["behavior"].to_pylist())
+        if filled is not None:
+            notes.append(finding("empty rows", f"Passed over {(~filled).sum():,} empty rows."))
+
+        behaviors = interpret(texts.pop("behavior").to_pylist(), staged.schema, staged.name)
+        columns = open_columns(unsorted)
+        if schema.items:
+            columns["category"], texts["category"] = with_item_categories(
+                reader, schema.items, columns, texts
+            )
+        if schema.users:
+            profile, note = user_profiles(reader, schema.users, texts["user"])
+            write_columns(folder, [{"profile": profile}])
+            notes.append(note)
+        write_log(
+            folder,
+            _in_order(columns, np.array(behaviors.codes(), np.int8)),
+            texts,
+            funnel=behaviors.funnel,
+            extras=behaviors.extras,
+            notes=notes + behaviors.notes(),
+        )
 
 
-def log_from_table(table: pa.Table) -> EventLog:
-    with _connect() as db:
-        _stage(db, db.from_arrow(table), column_positions(table.column_names, Path("table")))
-        return _encode(db, "table", lambda row: f"row {row + 1}")
+def _probabilities(staged: Staged) -> Iterator[Block]:
+    for chunk in staged.text(_PROBABILITY).chunks:
+        try:
+            numbers = pc.replace_substring(pc.ascii_trim_whitespace(chunk), ",", ".").cast(
+                "float32"
+            )
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{staged.name}: {_PROBABILITY}: {error}") from None
+        yield {"probability": numbers.fill_null(0).to_numpy()}
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
-    db = duckdb.connect(config={"autoinstall_known_extensions": False})
-    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return db
+def _in_order(columns: dict[str, np.ndarray], behavior_codes: np.ndarray) -> Iterator[Block]:
+    """By user, then time, then the order in the source."""
+    user, time = columns["user"], columns.pop("timestamp")
+    order = stable_order(user)
+    sizes = np.diff(np.searchsorted(user[order], np.arange(user.max() + 2, dtype=user.dtype)))
+    order = order[len(order) - sizes.sum() :]  # empty rows have the user -1, and come first
+    for block in whole_groups(sizes, ROWS_PER_BLOCK):
+        rows = order[block]
+        users, times = user[rows], time[rows]
+        if ((np.diff(times) < 0) & (np.diff(users) == 0)).any():
+            by_time = np.lexsort((times, users))
+            rows, times = rows[by_time], times[by_time]
+        taken = {name: column[rows] for name, column in columns.items() if name != "user"}
+        yield taken | {"user": users, "time": times, "behavior": behavior_codes[taken["behavior"]]}
 
 
-def _literal(path: Path) -> str:
-    """DuckDB reads a path as a pattern."""
-    return glob.escape(str(path.resolve()))
-
-
-def _stage_parquet(db: duckdb.DuckDBPyConnection, path: Path) -> Locate:
-    source = db.read_parquet(_literal(path), hive_partitioning=False)
-    _stage(db, source, column_positions(source.columns, path))
-    return lambda row: f"row {row + 1}"
-
-
-def _stage_text(db: duckdb.DuckDBPyConnection, path: Path) -> Locate:
-    layout = find_layout(path)
-    # Left to guess, DuckDB can settle on a dialect that drops rows without an error.
-    source = db.read_csv(
-        _literal(path),
-        auto_detect=False,
-        header=False,
-        hive_partitioning=False,
-        sep=layout.separator,
-        quotechar='"',
-        escapechar='"',
-        skiprows=layout.skipped_lines,
-        columns={f"c{position}": "VARCHAR" for position in range(layout.width)},
-    )
-    _stage(db, source, layout.positions)
-    return lambda row: f"line {line_of_row(path, layout, row)}"
-
-
-def _stage(
-    db: duckdb.DuckDBPyConnection, source: duckdb.DuckDBPyRelation, positions: dict[str, int]
-) -> None:
-    """Copy the source into the table `raw`, as text and in order."""
-    columns = {"category": "NULL::VARCHAR"} | {
-        name: f"nullif(trim(#{position + 1}::VARCHAR), '')" for name, position in positions.items()
-    }
-    source.project(", ".join(f'{sql} AS "{name}"' for name, sql in columns.items())).create("raw")
-
-
-def _encode(db: duckdb.DuckDBPyConnection, name: str, locate: Locate) -> EventLog:
-    simulated = "simulated_probability" in db.table("raw").columns
-    behavior = " ".join(
-        f"WHEN '{spelling}' THEN {FUNNEL.index(meaning)}"
-        for spelling, meaning in BEHAVIOR_NAMES.items()
-    )
-    db.execute(f"""
-        CREATE VIEW parsed AS
-        SELECT *, rowid AS row, (CASE lower(behavior) {behavior} END)::TINYINT AS code,
-            CASE WHEN regexp_full_match("timestamp", '-?\\d+(\\.\\d*)?')
-                THEN try_cast(try_cast("timestamp" AS DOUBLE) * {_time_unit(db, name)} AS BIGINT)
-                WHEN regexp_matches("timestamp", '^\\d{{4}}')
-                THEN epoch_ms(try_cast("timestamp" AS TIMESTAMPTZ)) END AS time
-        FROM raw WHERE coalesce("user", item, category, behavior, "timestamp") IS NOT NULL
-    """)
-    _refuse_bad_rows(db, name, locate)
-    # Codes follow the ids' own order, so they do not depend on the order of the rows.
-    for column in ("user", "item", "category"):
-        db.execute(f"""
-            CREATE TABLE {column}_ids AS
-            SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS code
-            FROM (SELECT DISTINCT "{column}" AS id FROM raw WHERE "{column}" IS NOT NULL)
-        """)
-    probability = ", coalesce(simulated_probability::FLOAT, 0) AS probability" if simulated else ""
-    columns: dict[str, Any] = db.execute(f"""
-        SELECT u.code AS "user", i.code AS item, coalesce(c.code, -1) AS category,
-            parsed.code AS behavior, time {probability}
-        FROM parsed JOIN user_ids u ON u.id = parsed."user" JOIN item_ids i ON i.id = parsed.item
-            LEFT JOIN category_ids c ON c.id = parsed.category
-        ORDER BY u.code, time, row
-    """).fetchnumpy()
-    ids = {
-        table: pa.table(db.sql(f"SELECT id FROM {table} ORDER BY code"))["id"].combine_chunks()
-        for table in ("user_ids", "item_ids")
-    }
-    return EventLog(**columns, **ids)
-
-
-def _time_unit(db: duckdb.DuckDBPyConnection, name: str) -> int:
-    """Milliseconds in one unit of the log's numeric times."""
-    [(typical,)] = db.sql(
-        'SELECT approx_quantile(try_cast("timestamp" AS DOUBLE), 0.5) FROM raw'
-    ).fetchall()
-    if typical is None or typical < _YEAR_2100:
-        return SECOND
-    if 1e11 < typical < _YEAR_2100 * SECOND:
-        return 1
-    raise InputError(f"{name}: times such as {typical:.0f} are not Unix seconds or milliseconds")
-
-
-def _refuse_bad_rows(db: duckdb.DuckDBPyConnection, name: str, locate: Locate) -> None:
-    bad = db.sql("""
-        SELECT row, code, "user", item, category, behavior, "timestamp" FROM parsed
-        WHERE "user" IS NULL OR item IS NULL OR code IS NULL OR time IS NULL ORDER BY row LIMIT 1
-    """).fetchall()
-    if bad:
-        row, code, *values = bad[0]
-        fields = dict(zip(COLUMNS, values, strict=True))
-        if empty := [key for key, value in fields.items() if value is None and key != "category"]:
-            cause = f"the {empty[0]} is empty"
-        elif code is None:
-            known = ", ".join(BEHAVIOR_NAMES)
-            cause = f"unknown behavior {fields['behavior']!r}; known: {known}"
-        else:
-            cause = f"the time {fields['timestamp']!r} is neither Unix time nor an ISO 8601 date"
-        raise InputError(f"{name}, {locate(row)}: {cause}")
-
-    [(last, text)] = db.sql('SELECT max(row), arg_max("timestamp", row) FROM parsed').fetchall()
-    if last is None:
-        raise InputError(f"{name} holds no events")
-    # A file cut inside its last number still parses, as a date decades too early.
-    [(shortest,)] = db.sql(
-        f'SELECT min(length("timestamp")) FROM raw WHERE rowid < {last}'
-    ).fetchall()
-    if text.isdigit() and shortest and shortest >= 10 and len(text) < shortest:
-        raise InputError(f"{name}, {locate(last)}: the time {text!r} is cut short")
-
-
-def _explain(path: Path, error: duckdb.Error) -> str:
-    text = str(error)
-    line = re.search(r"CSV Error on Line: (\d+)", text)
-    if not line:
-        return f"{path}: {text.splitlines()[0]}"
-    if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", text):
-        cause = f"expected {counts[1]} fields, found {counts[2]}"
-    else:
-        cause = text.partition("Possible")[0].strip().splitlines()[-1]
-    return f"{path}, line {line[1]}: {cause}"
+def _refuse_cut_values(staged: Staged, behaviors: list[str]) -> None:
+    """A file cut inside its last value may still parse: as an earlier time, or a new behavior."""
+    for part in staged.parts:
+        last, final = part.first_row + part.rows - 1, len(part.table.header) - 1
+        if part.rows < 2:
+            continue
+        cut = {role: part.table.open_end and part.positions[role] == final for role in _NEEDED}
+        time, behavior = (staged.value(role, last) for role in ("timestamp", "behavior"))
+        recent = slice(max(part.first_row, last - 10_000), last)
+        lengths = pc.utf8_length(pc.utf8_trim_whitespace(staged.text("timestamp")[recent]))
+        shortest, longest = (length or 0 for length in pc.min_max(lengths).as_py().values())
+        suspect = time.isdigit() or (cut["timestamp"] and shortest == longest)
+        if suspect and len(time) < shortest and shortest >= 10:
+            raise InputError(f"{staged.where(last)}: the time {time!r} is cut short")
+        if (
+            cut["behavior"]
+            and any(other != behavior and other.startswith(behavior) for other in behaviors)
+            and pc.sum(pc.equal(staged.text("behavior"), behavior)).as_py() == 1
+        ):
+            raise InputError(f"{staged.where(last)}: the behavior {behavior!r} is cut short")

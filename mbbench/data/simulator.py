@@ -7,15 +7,20 @@ fitted to the statistics of a sample of Taobao's log, and to no model's results.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import csv, parquet
 from pydantic import Field
 from scipy.special import expit
 
 from mbbench.config import Config
 from mbbench.data.arrays import pair_key, run_starts, starts_of, sum_in_windows
 from mbbench.data.log import BUY, CART, COLLECT, DAY, FUNNEL, HOUR, SECOND, VIEW
+from mbbench.errors import InputError
+from mbbench.files import atomic
 
 _START = 1_511_568_000 * SECOND
 _MOST_CATEGORIES, _ITEMS_PER_CATEGORY, _DEPARTMENTS = 9_000, 20, 4
@@ -203,3 +208,19 @@ def _with_purchases(
         }
     )
     return table.take(np.lexsort((time, events.user[source])))
+
+
+def write_simulation(shop: Shop, path: Path) -> None:
+    writers = {".csv": _csv_writer, ".parquet": parquet.ParquetWriter}
+    if path.suffix.lower() not in writers:
+        raise InputError(f"{path}: the name must end in .csv or .parquet")
+    chunks = simulate(shop)
+    first = next(chunks)
+    with atomic(path) as draft, writers[path.suffix.lower()](draft, first.schema) as writer:
+        for chunk in chain([first], chunks):
+            writer.write_table(chunk)
+
+
+def _csv_writer(path: Path, schema: pa.Schema) -> csv.CSVWriter:
+    unquoted = csv.WriteOptions(quoting_style="none", quoting_header="none")
+    return csv.CSVWriter(path, schema, write_options=unquoted)

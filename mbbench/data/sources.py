@@ -1,22 +1,29 @@
-"""From what a user names on the command line to a dataset, and back to a file."""
+"""Opening datasets. A log is parsed once for each content, and mapped from the cache after that."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pandas as pd
 import pyarrow as pa
-from pyarrow import csv, parquet
 
+from mbbench.data.archives import unpack
+from mbbench.data.cache import cache_folder, cached
+from mbbench.data.discovery import Found, discover, files_of
 from mbbench.data.interactions import Interactions
-from mbbench.data.log import EventLog
-from mbbench.data.pair_folders import is_pair_folder, read_pair_folder
-from mbbench.data.readers import log_from_table, read_log
+from mbbench.data.log import EventLog, open_log
+from mbbench.data.pair_folders import read_pair_folder
+from mbbench.data.readers import prepare_log
+from mbbench.data.schema import DECLARED, Schema
 from mbbench.data.simulator import Shop, simulate
+from mbbench.data.subsample import subsample
+from mbbench.data.tables import kind_of
 from mbbench.errors import InputError
-from mbbench.files import atomic
+from mbbench.keys import digest, file_digest, source_digest
 
-_LOG_SUFFIXES = (".csv", ".tsv", ".parquet")
+SIMULATOR = "simulator"
 
 
 @dataclass(frozen=True)
@@ -25,30 +32,117 @@ class Dataset:
     origin: str
     """The path or simulator that it came from."""
     content: EventLog | Interactions
+    schema: Schema = field(default_factory=Schema)
+    shop: Shop | None = None
+    """With `origin`, these two open the dataset again."""
+
+    @property
+    def full_schema(self) -> Schema:
+        """With what a dataset's TOML file says."""
+        path = Path(self.origin)
+        return discover(path, self.schema).schema if path.suffix.lower() == ".toml" else self.schema
+
+
+def _prepared(content: object, schema: Schema, build: Callable[[Path], None]) -> EventLog:
+    tables = [path and file_digest(path) for path in (schema.items, schema.users)]
+    reading = schema.model_dump(exclude={"items", "users", "max_users"})
+    key = digest([content, tables, reading, DECLARED, source_digest(__name__)])
+    return open_log(cached(cache_folder("prepared") / key, build))
+
+
+def log_from_table(table: pa.Table, schema: Schema | None = None) -> EventLog:
+    schema, content = schema or Schema(), hashlib.sha256(table.schema.serialize())
+    for batch in table.to_batches(2**20):
+        content.update(batch.serialize())
+        for column in batch.columns:  # a batch's own bytes leave these out
+            if isinstance(column, pa.DictionaryArray):
+                content.update(pa.record_batch([column.dictionary], ["values"]).serialize())
+    return _prepared(content.hexdigest(), schema, lambda to: prepare_log({"": table}, schema, to))
 
 
 def simulated_log(shop: Shop) -> EventLog:
-    return log_from_table(pa.concat_tables(simulate(shop)))
+    def build(folder: Path) -> None:
+        prepare_log({"": pa.concat_tables(simulate(shop))}, Schema(), folder)
+
+    return _prepared(shop.model_dump(), Schema(), build)
 
 
-def simulated_dataset(shop: Shop) -> Dataset:
-    return Dataset("simulated shop", "simulator", simulated_log(shop))
+def simulated_dataset(shop: Shop, schema: Schema | None = None) -> Dataset:
+    schema = schema or Schema()
+    if schema != Schema(max_users=schema.max_users):
+        raise InputError("the options that say how to read a log need --data")
+    return _drawn(Dataset("simulated shop", SIMULATOR, simulated_log(shop), schema, shop))
 
 
-def open_dataset(path: Path) -> Dataset:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    if is_pair_folder(path):
-        return Dataset(path.resolve().name, str(path.resolve()), read_pair_folder(path))
-    file = _only_log(path) if path.is_dir() else path
-    log = read_log(file)
-    return Dataset(file.stem + " (simulated)" * log.simulated, str(file.resolve()), log)
+def table_of(frame: pd.DataFrame) -> pa.Table:
+    frame = frame.reset_index() if any(frame.index.names) else frame
+    columns = {
+        # Arrow takes no column that mixes numbers and text.
+        str(label): pa.array(column.astype("string") if column.dtype == object else column)
+        for label, column in frame.items()
+    }
+    return pa.table(columns)
 
 
-def open_datasets(paths: Sequence[Path]) -> list[Dataset]:
+def frame_dataset(frame: pd.DataFrame, name: str, schema: Schema) -> Dataset:
+    log = log_from_table(table_of(frame), schema)
+    return _drawn(Dataset(_labelled(name, log), f"DataFrame {name}", log, schema))
+
+
+def open_dataset(path: Path, schema: Schema | None = None) -> Dataset:
+    schema = schema or Schema()
+    found = discover(path, schema)
+    content = _read(found)
+    dataset = Dataset(_labelled(found.name, content), str(found.origin), content, schema)
+    return _drawn(dataset, found.schema.max_users)
+
+
+def _labelled(name: str, content: EventLog | Interactions) -> str:
+    return name + " (simulated)" * content.simulated
+
+
+def _drawn(dataset: Dataset, count: int | None = None) -> Dataset:
+    count, users = count or dataset.schema.max_users, len(dataset.content.user_ids)
+    if not count or count >= users:
+        return dataset
+    name = f"{dataset.name}, {count:,} of {users:,} users"
+    return replace(dataset, name=name, content=subsample(dataset.content, count))
+
+
+def _read(found: Found) -> EventLog | Interactions:
+    first, schema = found.files[0], found.schema
+    if len(found.files) > 1 and (whole := [f for f in found.files if f.is_dir() or _is_zip(f)]):
+        raise InputError(f"{whole[0]} is a dataset of its own, and cannot be a part of one")
+    if first.is_dir():
+        return read_pair_folder(first, schema)
+
+    def stamps() -> list[tuple[int, int]]:
+        return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, found.files)]
+
+    def build(folder: Path) -> None:
+        if _is_zip(first):
+            with TemporaryDirectory(dir=folder) as scratch:
+                files = files_of(unpack(first, Path(scratch), str(first)))
+                if files[0].is_dir():
+                    raise InputError(f"{first} holds a folder of pairs; unpack it")
+                prepare_log({f"{first}/{f.relative_to(scratch)}": f for f in files}, schema, folder)
+        else:
+            prepare_log({str(file): file for file in found.files}, schema, folder)
+        if stamps() != before:
+            raise InputError(f"{first} changed while it was read")
+
+    before = stamps()
+    return _prepared([(kind_of(file), file_digest(file)) for file in found.files], schema, build)
+
+
+def _is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def open_datasets(sources: Sequence[Path | Dataset], schema: Schema) -> list[Dataset]:
     """Files with the same name are told apart by their folders."""
-    datasets = [open_dataset(path) for path in paths]
-    if len({dataset.origin for dataset in datasets}) < len(datasets):
+    datasets = [s if isinstance(s, Dataset) else open_dataset(s, schema) for s in sources]
+    if len({(dataset.origin, dataset.name) for dataset in datasets}) < len(datasets):
         raise InputError("the same --data is given twice")
     names = [dataset.name for dataset in datasets]
     return [
@@ -57,26 +151,3 @@ def open_datasets(paths: Sequence[Path]) -> list[Dataset]:
         else dataset
         for dataset in datasets
     ]
-
-
-def _only_log(folder: Path) -> Path:
-    logs = sorted(path for path in folder.iterdir() if path.suffix.lower() in _LOG_SUFFIXES)
-    if len(logs) != 1:
-        raise InputError(f"{folder} holds {len(logs)} CSV, TSV or Parquet files; name one log")
-    return logs[0]
-
-
-def write_simulation(shop: Shop, path: Path) -> None:
-    writers = {".csv": _csv_writer, ".parquet": parquet.ParquetWriter}
-    if path.suffix.lower() not in writers:
-        raise InputError(f"{path}: the name must end in .csv or .parquet")
-    chunks = simulate(shop)
-    first = next(chunks)
-    with atomic(path) as draft, writers[path.suffix.lower()](draft, first.schema) as writer:
-        for chunk in chain([first], chunks):
-            writer.write_table(chunk)
-
-
-def _csv_writer(path: Path, schema: pa.Schema) -> csv.CSVWriter:
-    unquoted = csv.WriteOptions(quoting_style="none", quoting_header="none")
-    return csv.CSVWriter(path, schema, write_options=unquoted)

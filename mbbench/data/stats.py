@@ -1,5 +1,6 @@
 """Counts that describe a dataset."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -10,13 +11,23 @@ from mbbench.data.interactions import Interactions, pair_matrix, shared_pairs
 from mbbench.data.log import EDGE_VIEWS, EventLog
 
 
-def _transfer(matrices: dict[str, csr_array]) -> dict[str, float]:
+def _overlaps(matrices: dict[str, csr_array]) -> np.ndarray:
+    """How many user-item pairs each two behaviors share."""
+    pairs = list(matrices.values())
+    counts = np.diag([matrix.nnz for matrix in pairs])
+    for earlier, later in combinations(range(len(pairs)), 2):
+        counts[earlier, later] = shared_pairs(pairs[earlier], pairs[later])
+    return counts
+
+
+def _transfer(names: Sequence[str], overlaps: np.ndarray) -> dict[str, float]:
     """P(later | earlier): the share of a behavior's user-item pairs that also have a later one."""
     return {
-        f"{later}|{earlier}": shared_pairs(matrices[earlier], matrices[later])
-        / matrices[earlier].nnz
-        for earlier, later in combinations(matrices, 2)
-        if matrices[earlier].nnz
+        f"{names[later]}|{names[earlier]}": float(
+            overlaps[earlier, later] / overlaps[earlier, earlier]
+        )
+        for earlier, later in combinations(range(len(names)), 2)
+        if overlaps[earlier, earlier]
     }
 
 
@@ -27,29 +38,38 @@ def pair_statistics(pairs: Interactions) -> dict[str, Any]:
         "users": len(pairs.user_ids),
         "items": len(pairs.item_ids),
         "behaviors": behaviors,
-        "transfer": _transfer(pairs.train),
+        "transfer": _transfer(list(pairs.train), _overlaps(pairs.train)),
     }
 
 
 def log_statistics(log: EventLog) -> dict[str, Any]:
-    per_behavior = np.bincount(log.behavior, minlength=len(log.behaviors)).tolist()
-    edges = dict(zip(EDGE_VIEWS, (log.predecessors >= 0).sum(1).tolist(), strict=True))
-    per_user, shape = np.bincount(log.user), (len(log.user_ids), len(log.item_ids))
-    rows = {name: log.behavior == code for code, name in enumerate(log.behaviors)}
-    pairs = {name: pair_matrix(log.user[of], log.item[of], shape) for name, of in rows.items()}
+    per_behavior, per_view = np.zeros(len(log.behaviors), int), np.zeros(len(EDGE_VIEWS), int)
+    overlaps, per_item = np.zeros((len(log.funnel),) * 2, int), np.zeros(len(log.item_ids), int)
+    for block in log.blocks():
+        user, item, behavior = log.user[block], log.item[block], log.behavior[block]
+        per_behavior += np.bincount(behavior, minlength=len(per_behavior))
+        per_view += (log.predecessors[block] >= 0).sum(0)
+        np.add.at(per_item, item, 1)
+        user, shape = user - user[0], (user[-1] - user[0] + 1, len(per_item))
+        rows = {name: behavior == code for code, name in enumerate(log.funnel)}
+        overlaps += _overlaps({k: pair_matrix(user[of], item[of], shape) for k, of in rows.items()})
+    edges, per_user = (
+        dict(zip(EDGE_VIEWS, per_view.tolist(), strict=True)),
+        np.diff(log.user_starts),
+    )
     return {
         "events": len(log),
         "users": len(log.user_ids),
         "items": len(log.item_ids),
-        "categories": int(log.category.max()) + 1,
-        "behaviors": dict(zip(log.behaviors, per_behavior, strict=True)),
-        "transfer": _transfer(pairs),
+        "categories": len(log.category_ids),
+        "behaviors": dict(zip(log.behaviors, per_behavior.tolist(), strict=True)),
+        "transfer": _transfer(log.funnel, overlaps),
         "events_per_user": {
             "mean": float(per_user.mean()),
             "median": float(np.median(per_user)),
             "max": int(per_user.max()),
         },
-        "share_of_items_seen_once": float((np.bincount(log.item) == 1).mean()),
+        "share_of_items_seen_once": float((per_item == 1).mean()),
         "stray_events_after_the_end": int((log.time > log.end).sum()),
         "edges": edges,
         "edges_per_node": {view: 2 * count / len(log) for view, count in edges.items()},

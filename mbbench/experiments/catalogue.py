@@ -2,11 +2,15 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from tabulate import tabulate
 
+from mbbench.config import spelled
 from mbbench.experiments.registry import model_class, model_names
+
+_RANGE = "{} {low:g} to {high:g}"
 
 
 def describe_models(names: Sequence[str]) -> list[dict[str, Any]]:
@@ -14,7 +18,7 @@ def describe_models(names: Sequence[str]) -> list[dict[str, Any]]:
     for name in names or model_names():
         model = model_class(name)
         card, config = model.card, model.config_class
-        defaults = config().model_dump(mode="json")
+        defaults = config.checked({}, name).model_dump(mode="json")
         described.append(
             {
                 "model": name,
@@ -25,6 +29,11 @@ def describe_models(names: Sequence[str]) -> list[dict[str, Any]]:
                 "citation": card.citation,
                 "departures": list(card.departures),
                 "ablations": {key: dict(value.settings) for key, value in card.ablations.items()},
+                "search_space": {
+                    key: values if isinstance(values, list) else asdict(values)
+                    for key, values in model.search_space.items()
+                    if key in defaults
+                },
                 "settings": {
                     key: {
                         "default": defaults[key],
@@ -53,16 +62,17 @@ def _lines(model: dict[str, Any], explained: bool) -> Iterator[str]:
     yield from (wrapped(f"- {departure}") for departure in model["departures"])
     if model["ablations"]:
         yield wrapped(f"Ablations: {', '.join(model['ablations'])}")
+    if explained and model["search_space"]:
+        ranges = (
+            f"{key} {spelled(values)}" if isinstance(values, list) else _RANGE.format(key, **values)
+            for key, values in model["search_space"].items()
+        )
+        yield wrapped(f"Tuned over: {'; '.join(ranges)}")
     settings = [
-        (f"{key}={_spelled(value['default'])}", value["meaning"])
+        (f"{key}={spelled(value['default'])}", value["meaning"])
         for key, value in model["settings"].items()
     ]
     if explained:
         yield textwrap.indent(tabulate(settings, tablefmt="plain"), "  ")
     elif settings:
         yield wrapped(f"Settings: {' '.join(default for default, _ in settings)}")
-
-
-def _spelled(value: Any) -> str:
-    """As `--set` takes it."""
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value).lower()

@@ -1,12 +1,14 @@
-"""A dataset's counts, and how each task would split it."""
+"""A dataset's counts, how each task would split it, and its audit."""
 
 from typing import Any
 
+from mbbench.conversion import audit as conversion_audit
 from mbbench.conversion import samples as conversion
 from mbbench.data.log import EventLog
 from mbbench.data.sources import Dataset
 from mbbench.data.stats import log_statistics, pair_statistics
 from mbbench.errors import unknown
+from mbbench.ranking import audit as ranking_audit
 from mbbench.ranking import data as ranking
 
 
@@ -21,14 +23,22 @@ def dataset_facts(dataset: Dataset, settings: dict[str, Any]) -> dict[str, Any]:
     protocol = ranking.Protocol.checked(
         {k: v for k, v in settings.items() if k not in timed}, "settings"
     )
+    summaries = {}
     if isinstance(content, EventLog):
-        facts |= log_statistics(content)
         chosen = conversion.Protocol.checked(
             {k: settings[k] for k in settings.keys() & timed}, "settings"
         )
-        facts["conversion"] = conversion.make_samples(content, chosen).counts()
+        facts |= content.remembered(log_statistics)
+        summaries["conversion"] = conversion_audit.summarise(
+            conversion.make_samples(content, chosen)
+        )
+        if protocol.target or facts["behaviors"][content.funnel[-1]]:
+            summaries["ranking"] = content.remembered(ranking_audit.summarise_log, protocol)
     else:
         facts |= pair_statistics(content)
-    if facts["behaviors"].get(protocol.target) or "target" in settings:
-        facts["ranking"] = ranking.make_data(content, protocol).counts()
-    return facts
+        summaries["ranking"] = ranking_audit.summarise(ranking.make_data(content, protocol))
+    facts |= {task: summary["counts"] for task, summary in summaries.items()}
+    if gap := summaries.get("conversion", {}).get("detectable_auc_difference"):
+        facts["detectable_auc_difference"] = gap
+    findings = {f["message"]: f for summary in summaries.values() for f in summary["audit"]}
+    return facts | {"audit": list(findings.values())}

@@ -1,107 +1,66 @@
-"""Running a suite: check everything, then do each run that the store lacks."""
+"""Running a suite: plan it, do each run that the store lacks, and record the table."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from mbbench.experiments.isolation import RunError, isolated, refuse_over_limit
-from mbbench.experiments.memory import memory_limit_mb
-from mbbench.experiments.metrics import shown_metrics
+from mbbench.experiments.estimate import estimates_text, is_long
+from mbbench.experiments.executors import open_executor
+from mbbench.experiments.isolation import RunError
 from mbbench.experiments.options import Options
-from mbbench.experiments.progress import Display, display
-from mbbench.experiments.records import DatasetRecord, Outcome, RowRecord, TableRecord
-from mbbench.experiments.registry import job_class, model_class
-from mbbench.experiments.run import Run, model_source, presentation
-from mbbench.experiments.settings import flattened, refuse_unread, resolve_config, resolve_protocol
+from mbbench.experiments.plan import Cell, Column, make_plan
+from mbbench.experiments.progress import display, say
+from mbbench.experiments.rates import time_rows
+from mbbench.experiments.records import DatasetRecord, Outcome, TableRecord
+from mbbench.experiments.schedule import perform_all
 from mbbench.experiments.store import Store
-from mbbench.experiments.suite import Row, Suite
+from mbbench.experiments.suite import Suite
 
 
 def run_suite(
     suite: Suite, options: Options, store: Store, models: Sequence[str] = ()
 ) -> TableRecord:
     """`models` names rows to run instead of the suite's own."""
-    rows, job = suite.rows(models), job_class(suite.task)
-    suite_settings = flattened(suite.settings)
-    refuse_unread(suite_settings, suite.task, [*suite.models, *rows])
-    refuse_unread(options.settings, suite.task, rows)
-    layers = job.profiles[options.profile], suite_settings, options.settings
-    protocol = resolve_protocol(suite.task, layers)
-    configs = [resolve_config(row, layers) for row in rows]
-    device, limit_mb = options.device_for(suite.task), memory_limit_mb(options.memory_limit)
-    for row in rows:
-        model_source(row.model)  # hashed now, so that a later edit cannot label old code as new
-    names = [row.name for row in rows]
-    table = TableRecord(
-        suite=suite.name,
-        title=suite.title,
-        task=suite.task,
-        kind=suite.kind,
-        profile=options.profile,
-        precision=device.precision,
-        seeds=options.seeds,
-        settings=suite_settings | options.settings,
-        memory_limit_mb=limit_mb,
-        metrics=shown_metrics(suite.task, suite.metrics),
-        reference=names.index(suite.reference) if suite.reference in names else 0,
-        improvement=suite.improvement,
-        speed_references=suite.speed_references,
-        rows=[_row_record(row) for row in rows],
-        datasets=[],
-    )
+    with open_executor(options, store) as executor:
+        executor.check(suite.task)
+        plan = make_plan(suite, options, store, models)
+        for column in plan.columns:
+            for warning in column.summary["warnings"]:
+                say(f"warning: {column.dataset.name}: {warning}")
+        if not options.shard and is_long(plan, options, store):
+            say("Estimating the time that this takes...")
+            say(estimates_text(plan, options, store))
+        tasks = [(cell.name, run) for cell in plan.cells() for run in cell.runs]
+        if options.shard:
+            tasks = tasks[options.shard[0] :: options.shard[1]]
+        with display(len(tasks)) as progress:
+            failures = perform_all(tasks, executor, progress)
 
-    prepared = options.prepared(suite.task, protocol, rows, configs, suite.simulator)
-    store.root.mkdir(parents=True, exist_ok=True)
-
-    with display(len(prepared) * len(rows) * options.seeds) as progress:
-        for dataset, data in prepared:
-            summary = data.summary()
-            for warning in summary["warnings"]:
-                progress.say(f"warning: {dataset.name}: {warning}")
-            outcomes = []
-            for row, config in zip(rows, configs, strict=True):
-                seeds = [seed * model_class(row.model).seeded for seed in range(options.seeds)]
-                runs = [Run(row.model, config, data, seed, device) for seed in seeds]
-                name = f"{row.name} on {dataset.name}"
-                outcomes.append(_run_seeds(name, runs, store, limit_mb, options.force, progress))
-            table.datasets.append(
-                DatasetRecord(
-                    name=dataset.name,
-                    origin=dataset.origin,
-                    digest=data.digest,
-                    simulated=dataset.content.simulated,
-                    summary=summary,
-                    outcomes=outcomes,
-                )
-            )
+    table = plan.table
+    table.sharded = options.shard is not None
+    for column in plan.columns:
+        outcomes = [_outcome(cell, failures.get(cell.name)) for cell in column.cells]
+        if not table.sharded:
+            time_rows(column.cells, outcomes, table.speed_references, options, store)
+        table.datasets.append(_dataset_record(column, outcomes))
     store.add(table)
     return table
 
 
-def _row_record(row: Row) -> RowRecord:
-    shown = presentation(row.model).model_dump()
-    return RowRecord(**shown, variant=row.variant, variant_label=row.label or row.variant, x=row.x)
+def _outcome(cell: Cell, failure: RunError | None) -> Outcome:
+    if failure:
+        return Outcome(status=failure.status, error=str(failure))
+    keys = [run.key for run in cell.runs]
+    return Outcome(status="ok", runs=keys * (cell.seeds // len(keys)), tuned=cell.tuned)
 
 
-def _run_seeds(
-    name: str, runs: Sequence[Run], store: Store, limit_mb: float, force: bool, progress: Display
-) -> Outcome:
-    """A row stops at its first failure: a mean over the seeds that survived would flatter it."""
-    for index, run in enumerate(runs):
-        title = f"{name}, seed {index}"
-        just_done = index > run.seed  # a model that no seed changes lists one run for every seed
-        stored = store.has(run.key) and (just_done or not force)
-        try:
-            if not stored:
-                with progress.running(title) as report:
-                    isolated(partial(run.perform, store), limit_mb, report)
-            record = store.run(run.key)
-            refuse_over_limit(record.peak_memory_mb, limit_mb)
-        except RunError as error:
-            progress.finished(f"{title}: {error.status}: {error}", len(runs) - index)
-            return Outcome(status=error.status, error=str(error))
-        watched = job_class(run.task).metrics.WATCHED
-        cost = "stored" if stored else f"{record.total_seconds:.0f} s"
-        progress.finished(
-            f"{title}: validation {watched} {record.metrics['validation'][watched]:.4f} ({cost})"
-        )
-    return Outcome(status="ok", runs=[run.key for run in runs])
+def _dataset_record(column: Column, outcomes: list[Outcome]) -> DatasetRecord:
+    dataset = column.dataset
+    return DatasetRecord(
+        name=dataset.name,
+        origin=dataset.origin,
+        reading=dataset.schema.anchored().model_dump(mode="json", exclude_defaults=True),
+        shop=dataset.shop.model_dump() if dataset.shop else None,
+        digest=column.data.digest,
+        simulated=dataset.content.simulated,
+        summary=column.summary,
+        outcomes=outcomes,
+    )

@@ -1,5 +1,6 @@
 """Progress on standard error: bars on a terminal, and a line per finished run everywhere."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from mbbench.training.loop import Report
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 class Display:
@@ -29,8 +34,8 @@ class Display:
         finally:
             self._bars.remove_task(bar)
 
-    def finished(self, message: str, runs: int = 1) -> None:
-        self._done += runs
+    def finished(self, message: str) -> None:
+        self._done += 1
         self._bars.update(self._overall, completed=self._done)
         self.say(f"[{self._done}/{self._total}] {message}")
 

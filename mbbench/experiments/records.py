@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["ok", "oom", "failed"]
 
@@ -21,6 +21,8 @@ class Presentation(BaseModel):
     citation: str
     control: bool
     adapted: bool
+    imported: bool = False
+    """Scored by other code."""
 
 
 class Rates(BaseModel):
@@ -33,28 +35,59 @@ class RunRecord(Record, Presentation):
     task: str
     data: str
     protocol: dict[str, Any]
-    settings: dict[str, Any]
     seed: int
-    precision: str
     metrics: dict[str, dict[str, float]]
     """By split, then by name."""
-    curve: list[dict[str, Any]]
-    still_improving: bool
-    training_seconds: float
-    total_seconds: float
-    rates: Rates | None
-    """On one fixed draw of the dataset's own samples; None for a model without gradient steps."""
-    parameters: int
-    peak_memory_mb: float
-    peak_gpu_memory_mb: float | None
+    files: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each of the run's other files. Format 1 has none."""
+    # An imported run has none of the rest.
+    settings: dict[str, Any] = Field(default_factory=dict)
+    precision: str = ""
+    curve: list[dict[str, Any]] = Field(default_factory=list)
+    still_improving: bool = False
+    training_samples: int | None = None
+    training_seconds: float = 0
+    total_seconds: float = 0
+    parameters: int | None = None
+    peak_memory_mb: float = 0
+    peak_gpu_memory_mb: float | None = None
+    hardware: str = ""
+    versions: dict[str, str] = Field(default_factory=dict)
+
+
+class TimingRecord(Record):
+    rates: Rates
     hardware: str
-    versions: dict[str, str]
+
+
+class Trial(BaseModel):
+    settings: dict[str, Any]
+    score: float | None
+    """On validation; None if the run failed."""
+    run: str
+
+
+class TuningRecord(Record):
+    model: str
+    dataset: str
+    budget: int
+    trials: list[Trial] = Field(default_factory=list)
+    """In order; fewer than the budget only where a grid is exhausted."""
+
+    def best(self, budget: int | None = None) -> Trial:
+        return max(
+            self.trials[:budget], key=lambda trial: -1 if trial.score is None else trial.score
+        )
 
 
 class RowRecord(Presentation):
-    variant: str | None
-    variant_label: str | None
-    x: float | None
+    variant: str | None = None
+    variant_label: str | None = None
+    x: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.variant}" if self.variant else self.model
 
 
 class Outcome(BaseModel):
@@ -64,16 +97,26 @@ class Outcome(BaseModel):
     runs: list[str] = Field(default_factory=list)
     """A key per seed; empty unless every seed finished."""
     error: str | None = None
+    rates: Rates | None = None
+    """On one fixed draw of the dataset's own samples, and the same hardware as the other rows'."""
+    tuned: dict[str, Any] = Field(default_factory=dict)
 
 
 class DatasetRecord(BaseModel):
     name: str
     origin: str
+    reading: dict[str, Any] = Field(default_factory=dict)
+    shop: dict[str, Any] | None = None
+    """With `origin`, these two open the dataset again."""
     digest: str
     simulated: bool
     summary: dict[str, Any]
     outcomes: list[Outcome]
     """One per row."""
+
+    @property
+    def run_keys(self) -> list[str]:
+        return [key for outcome in self.outcomes for key in outcome.runs]
 
 
 class TableRecord(Record):
@@ -93,6 +136,11 @@ class TableRecord(Record):
     reference: int
     improvement: bool = False
     speed_references: list[str]
+    trials: int | None = None
+    """Each row's tuning budget."""
+    command: str | None = None
+    sharded: bool = False
+    """Other commands make some of the runs, which may not be here yet."""
     rows: list[RowRecord]
     datasets: list[DatasetRecord]
 
@@ -124,4 +172,5 @@ class SpeedRecord(Record):
     profile: str
     settings: dict[str, Any]
     hardware: str
+    command: str | None = None
     rows: list[SpeedRow]

@@ -1,31 +1,36 @@
 """One run: a pure function of data, model, settings and seed."""
 
+import math
 import platform
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
 from typing import Any
 
-import safetensors.torch
 import torch
 
 from mbbench.config import Config
-from mbbench.experiments.keys import digest, source_digest
 from mbbench.experiments.memory import peak_memory
-from mbbench.experiments.records import Presentation, Rates, RunRecord
+from mbbench.experiments.occupancy import sharing
+from mbbench.experiments.records import Presentation, RunRecord
 from mbbench.experiments.registry import job_class, model_class
 from mbbench.experiments.store import Store
-from mbbench.experiments.timing import median_seconds, stepper
+from mbbench.files import exclusive
+from mbbench.keys import digest, source_digest
+from mbbench.training.checkpoints import Checkpoints, save_tensors
 from mbbench.training.device import Device
 from mbbench.training.job import Job
 from mbbench.training.loop import Report, train
+from mbbench.training.model import Model
+from mbbench.training.team import ALONE, Team
 
-_TIMING_SECONDS = 0.3
 _VERSIONED = (
     "mbbench",
     "torch",
     "numpy",
+    "numba",
     "scikit-learn",
     "reformer-pytorch",
     "linear-attention-transformer",
@@ -46,7 +51,8 @@ def presentation(model: str) -> Presentation:
 def model_source(model: str) -> str:
     """A hash of the code that computes a model's runs: its own, its task's and the loop's."""
     own = model_class(model)
-    return source_digest(own.__module__, job_class(own.task).__module__, train.__module__)
+    lineage = [parent.__module__ for parent in own.__mro__ if issubclass(parent, Model)]
+    return source_digest(*lineage, job_class(own.task).__module__, train.__module__)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,16 @@ class Run:
     """As the task prepared it."""
     seed: int
     device: Device
+    source: str = ""
+    """`model_source` when the command began, so that a later edit cannot label old code as new."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A user's config class exists in another process only once their file is loaded there."""
+        return vars(self) | {"config": self.config.model_dump()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        config = model_class(state["model"]).config_class.model_validate(state["config"])
+        vars(self).update(state, config=config)
 
     @property
     def task(self) -> str:
@@ -73,29 +89,49 @@ class Run:
         }
 
     @cached_property
-    def source(self) -> str:
-        """Fixed when first read, and carried into the process that performs the run."""
-        return model_source(self.model)
-
-    @cached_property
     def key(self) -> str:
-        return digest([self.model, self.inputs, self.device.kind, self.source])
+        """Where a user's file lies is no part of it."""
+        return digest([self.model.rpartition(":")[2], self.inputs, self.device.kind, self.source])
 
     def create_job(self) -> Job:
+        if self.device.kind == "cuda" and self.device.name != "cuda":
+            torch.cuda.set_device(self.device.name)
         torch.manual_seed(self.seed)
         return job_class(self.task).create(
             model_class(self.model), self.config, self.data, self.device
         )
 
-    def perform(self, store: Store, report: Report = lambda *_: None) -> None:
+    def perform(
+        self,
+        store: Store,
+        report: Report = lambda *_: None,
+        *,
+        force: bool = False,
+        checkpoint_every: float = math.inf,
+        team: Team = ALONE,
+    ) -> None:
+        """Of the processes of a team, only the first writes."""
         if self.source != model_source(self.model):
             raise RuntimeError("the source changed while the command ran; repeat the command")
+        unfinished = store.checkpoint(self.key)
+        checkpoints = Checkpoints(unfinished, checkpoint_every, writes=team.rank == 0)
+        with exclusive(store.root / self.key, unfinished) if team.rank == 0 else nullcontext():
+            # Another command may have done this run while this one waited.
+            if team.first(not force and store.has(self.key) and not store.damage(self.key)):
+                return
+            with sharing(self.device):
+                self._train(store, report, checkpoints, team)
+            if team.rank == 0:
+                unfinished.unlink(missing_ok=True)
+
+    def _train(self, store: Store, report: Report, checkpoints: Checkpoints, team: Team) -> None:
         started = time.perf_counter()
         job = self.create_job()
-        training = train(job, self.seed, report)
-        examples: dict[str, Any] = {"validation": training.validation, "test": job.examples("test")}
-        state = {name: value.contiguous() for name, value in job.model.state_dict().items()}
-        weights = safetensors.torch.save(state)
+        job.team = team
+        training, validation = train(job, self.seed, report, checkpoints)
+        examples = {"validation": validation, "test": job.examples("test")}
+        if team.rank > 0:
+            return
         record = RunRecord(
             **presentation(self.model).model_dump(),
             **self.inputs,
@@ -104,25 +140,13 @@ class Run:
             metrics={split: job.measure(frame) for split, frame in examples.items()},
             curve=training.curve,
             still_improving=training.still_improving,
+            training_samples=training.samples,
             training_seconds=training.seconds,
             total_seconds=time.perf_counter() - started,
             parameters=job.model.parameter_count,
             **peak_memory(self.device),
-            rates=_rates(job),
             hardware=self.device.describe(),
             versions={"python": platform.python_version()}
             | {name: version(name) for name in _VERSIONED},
         )
-        store.save_run(record, examples, weights)
-
-
-def _rates(job: Job) -> Rates | None:
-    train_on = stepper(job)
-    if train_on is None:
-        return None
-    size = job.model.config.batch_size
-    workload = job.workload(size)
-    scoring = median_seconds(workload.score, job.device, _TIMING_SECONDS)
-    train_on(job.workload(1))  # the optimizer allocates its state in its first step
-    training = median_seconds(partial(train_on, workload), job.device, _TIMING_SECONDS)
-    return Rates(train_samples_per_s=size / training, infer_samples_per_s=workload.scored / scoring)
+        store.save_run(record, examples, partial(save_tensors, tensors=job.model.state_dict()))

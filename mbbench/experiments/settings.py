@@ -5,7 +5,7 @@ from typing import Any
 
 from mbbench.config import Config
 from mbbench.errors import InputError, unknown
-from mbbench.experiments.registry import job_class, model_class
+from mbbench.experiments.registry import aliases, job_class, model_class
 from mbbench.experiments.suite import Row
 
 Settings = Mapping[str, Any]
@@ -23,8 +23,15 @@ def flattened(settings: Settings) -> dict[str, Any]:
 def _applicable(row: Row, settings: Settings) -> dict[str, str]:
     """For each field of the row's config that `settings` decides, the deciding key."""
     fields = model_class(row.model).config_class.model_fields.keys() - row.settings.keys()
-    candidates = ((field, key) for field in fields for key in (field, f"{row.model}.{field}"))
+    prefixes = ["", *(f"{name}." for name in aliases(row.model))]
+    candidates = ((field, prefix + field) for field in fields for prefix in prefixes)
     return {field: key for field, key in candidates if key in settings}
+
+
+def open_settings(row: Row, layers: Sequence[Settings]) -> set[str]:
+    """The fields of the row's config that neither it nor these layers decide."""
+    decided = {field for layer in layers for field in _applicable(row, layer)} | row.settings.keys()
+    return model_class(row.model).config_class.model_fields.keys() - decided
 
 
 def refuse_unread(settings: Settings, task: str, rows: Sequence[Row]) -> None:
@@ -33,19 +40,20 @@ def refuse_unread(settings: Settings, task: str, rows: Sequence[Row]) -> None:
     read = {key for row in rows for key in _applicable(row, settings).values()}
     for key in sorted(settings.keys() - read - protocol.keys()):
         model, _, field = key.rpartition(".")
-        if model and model not in (names := [row.model for row in rows]):
+        if model and not any(model in aliases(row.model) for row in rows):
+            names = [row.model for row in rows]
             raise InputError(f"the setting {key!r} is for none of the models {', '.join(names)}")
         if model and field in protocol:
             raise InputError(f"every model of a table shares {field!r}; set it without {model!r}")
         known = {
             name
             for row in rows
-            if model in ("", row.model)
+            if model in ("", *aliases(row.model))
             for name in model_class(row.model).config_class.model_fields
         }
         if field in known:
             raise InputError(f"the setting {key!r} changes nothing: every row overrides it")
-        owner = model or "these models"
+        owner = model or ("these models" if rows else "the split")
         raise unknown(f"setting for {owner}", field, known if model else [*known, *protocol])
 
 

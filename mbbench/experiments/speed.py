@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mbbench.config import Config
+from mbbench.config import Config, spelled
 from mbbench.conversion.full_histories import full_histories
-from mbbench.errors import InputError
+from mbbench.errors import InputError, about
 from mbbench.experiments.isolation import RunError, isolated, refuse_over_limit
-from mbbench.experiments.memory import memory_limit_mb, peak_memory
+from mbbench.experiments.memory import peak_memory
+from mbbench.experiments.occupancy import alone_on, is_busy
 from mbbench.experiments.options import Options
 from mbbench.experiments.progress import Display, display
 from mbbench.experiments.records import Speed, SpeedRecord, SpeedRow
@@ -42,9 +43,9 @@ def measure_speeds(
     if any(model_class(model).task != task for model in models):
         raise InputError("time conversion and ranking models in separate commands")
     refuse_unread(options.settings, task, rows)
-    layers = job_class(task).profiles[options.profile], options.settings
+    layers = job_class(task).profiles[options.profile_name], options.settings
     configs = [resolve_config(row, layers) for row in rows]
-    device, limit_mb = options.device_for(task), memory_limit_mb(options.memory_limit)
+    device, limit_mb = options.device_for(task), options.limit_mb
     cases = list(_cases(task, lengths, options, rows, configs))
 
     measured = []
@@ -74,10 +75,13 @@ def measure_speeds(
                         every_position=every,
                     )
                 )
+    start = ["speed", "--models", ",".join(models), "--seconds", f"{seconds:g}"]
+    start += ["--lengths", spelled(list(lengths))] if lengths else []
     return SpeedRecord(
-        profile=options.profile,
+        profile=options.profile_name,
         settings=options.settings,
         hardware=device.describe(),
+        command=options.command(start, device.precision),
         rows=measured,
     )
 
@@ -93,9 +97,10 @@ def _cases(
     if task != "conversion":
         if lengths:
             raise InputError(f"{task} models have no history length; drop --lengths")
-        for dataset, data in options.prepared(
-            task, resolve_protocol(task, [options.settings]), rows, configs
-        ):
+        for dataset, data in options.prepared(task, resolve_protocol(task, [options.settings])):
+            for row, config in zip(rows, configs, strict=True):
+                with about(f"{row.name} on {dataset.name}"):
+                    job_class(task).check(model_class(row.model), config, data)
             yield dataset.name, None, data
         return
     if options.data:
@@ -110,8 +115,10 @@ def _cases(
 def _measure_isolated(
     title: str, seconds: float, limit_mb: float, progress: Display, run: Run
 ) -> Speed:
+    if is_busy(run.device):
+        progress.say("Waiting for another run to leave the device...")
     try:
-        with progress.running(title) as report:
+        with alone_on(run.device, wait=True), progress.running(title) as report:
             speed = isolated(partial(_measure, run, seconds), limit_mb, report)
         refuse_over_limit(speed.peak_memory_mb or 0, limit_mb)
     except RunError as error:

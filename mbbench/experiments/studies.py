@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from mbbench.config import spelled
 from mbbench.errors import InputError
 from mbbench.experiments.metrics import METRICS
 from mbbench.experiments.options import Options
@@ -21,18 +22,21 @@ def _require_setting(models: Sequence[str], setting: str) -> None:
             raise InputError(f"{model} has no {setting} to sweep")
 
 
-def _study(name: str, title: str, kind: str, rows: Sequence[Row | str], model: str) -> Suite:
-    task = model_class(model).task
+def _study(name: str, title: str, kind: str, rows: Sequence[Row], *command: str) -> Suite:
+    task = model_class(rows[0].model).task
     values = {"name": name, "title": title, "kind": kind, "task": task, "models": rows}
-    return Suite.checked(values | {"metrics": METRICS[task].BRIEF}, name)
+    return Suite.checked(values | {"metrics": METRICS[task].BRIEF, "command": command}, name)
 
 
 def ablation(model: str) -> Suite:
     card = model_class(model).card
     if not card.ablations:
         raise InputError(f"{model} has no named ablations")
-    rows = [model, *(f"{model}:{variant}" for variant in card.ablations)]
-    return _study(f"ablate-{model}", f"Ablations of {card.label}", "ablation", rows, model)
+    rows = [
+        Row.model_validate(f"{model}:{variant}".rstrip(":")) for variant in ("", *card.ablations)
+    ]
+    name = f"ablate-{model.rpartition(':')[2].lower()}"
+    return _study(name, f"Ablations of {card.label}", "ablation", rows, "ablate", model)
 
 
 def depth_sweep(models: Sequence[str], depths: Sequence[int]) -> Suite:
@@ -49,8 +53,11 @@ def depth_sweep(models: Sequence[str], depths: Sequence[int]) -> Suite:
         for model in models
         for n in depths
     ]
+    if not rows:
+        raise InputError("a sweep needs at least one depth")
     name = f"depth-{model_class(models[0]).task}"
-    return _study(name, "Accuracy against depth", "sweep", rows, models[0])
+    command = "sweep", "depth", "--models", ",".join(models), "--layers", spelled(list(depths))
+    return _study(name, "Accuracy against depth", "sweep", rows, *command)
 
 
 def order_sweep(models: Sequence[str], options: Options) -> Suite:
@@ -77,4 +84,5 @@ def order_sweep(models: Sequence[str], options: Options) -> Suite:
         for model in models
         for order in dict.fromkeys(orders)
     ]
-    return _study("order", "Subsets and orders of behaviors", "sweep", rows, models[0])
+    command = "sweep", "order", "--models", ",".join(models)
+    return _study("order", "Subsets and orders of behaviors", "sweep", rows, *command)

@@ -1,6 +1,5 @@
 """A suite lists the rows of one table."""
 
-import tomllib
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -8,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from mbbench.config import Config
+from mbbench.config import Config, read_toml
 from mbbench.data.simulator import Shop
 from mbbench.errors import InputError, unknown
-from mbbench.experiments.registry import model_class
+from mbbench.experiments.registry import aliases, model_class, split_row
 
 
 class Row(Config):
@@ -30,7 +29,7 @@ class Row(Config):
     def _from_name(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        model, _, variant = value.partition(":")
+        model, variant = split_row(value)
         if not variant:
             return {"model": model}
         ablations = model_class(model).card.ablations
@@ -66,6 +65,8 @@ class Suite(Config):
     settings: dict[str, Any] = Field(default_factory=dict)
     simulator: Shop | None = None
     """The data when none is given; by default the task's usual shop."""
+    command: tuple[str, ...] = ()
+    """The words after `mbbench` that run it."""
 
     @model_validator(mode="after")
     def _names_its_own_rows(self) -> "Suite":
@@ -74,10 +75,23 @@ class Suite(Config):
             raise ValueError(f"the reference {self.reference!r} is not among the models")
         return self
 
-    def rows(self, names: Sequence[str] = ()) -> list[Row]:
-        """The suite's own rows, or the named ones instead."""
+    def rows(
+        self, names: Sequence[str] = (), reference: str | None = None
+    ) -> tuple[list[Row], int]:
+        """The suite's own rows, or the named ones instead, and the index of the reference.
+
+        A `reference` that is not among them is added.
+        """
         own = {row.name: row for row in self.models}
-        rows = [own.get(name) or Row.model_validate(name) for name in names] or self.models
+
+        def named(name: str) -> Row:
+            return own.get(name) or own.get(name.lower()) or Row.model_validate(name)
+
+        rows = [*map(named, names)] or list(self.models)
+        known = {alias: row for row in rows if not row.variant for alias in aliases(row.model)}
+        chosen = (known.get(reference) or named(reference)) if reference else None
+        if chosen and chosen not in rows:
+            rows.append(chosen)
         for index, row in enumerate(rows):
             if (task := model_class(row.model).task) != self.task:
                 raise InputError(
@@ -85,7 +99,8 @@ class Suite(Config):
                 )
             if row.name in (earlier.name for earlier in rows[:index]):
                 raise InputError(f"the row {row.name} is listed twice")
-        return rows
+        wanted = chosen.name if chosen else self.reference
+        return rows, next((index for index, row in enumerate(rows) if row.name == wanted), 0)
 
 
 def load_suite(name: str) -> Suite:
@@ -95,9 +110,6 @@ def load_suite(name: str) -> Suite:
     }
     if name not in built_in and not name.lower().endswith(".toml"):
         raise unknown("suite", name, [*built_in, "FILE.toml"])
-    try:
-        values = tomllib.loads(built_in.get(name, Path(name)).read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{name}: {error}") from None
-    stem = Path(name).stem
-    return Suite.checked({"name": stem, "title": stem, **values}, name)
+    stem, values = Path(name).stem, read_toml(built_in.get(name, Path(name)))
+    command = "run", "--suite", name
+    return Suite.checked({"name": stem, "title": stem, **values, "command": command}, name)

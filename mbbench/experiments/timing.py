@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from mbbench.training.device import Device
 from mbbench.training.job import Job, Workload
-from mbbench.training.loop import make_optimizer, step
+from mbbench.training.loop import step
+from mbbench.training.optimizer import Optimizer
 
 
 def seconds_of(work: Callable[[], object], device: Device) -> float:
@@ -30,7 +31,7 @@ def stepper(job: Job) -> Callable[[Workload], object] | None:
     stages = list(job.model.stages())
     if not stages:
         return None
-    optimizer = make_optimizer(stages[-1])
+    optimizer = Optimizer(stages[-1])
 
     def train_on(workload: Workload) -> object:
         job.model.train()

@@ -1,7 +1,7 @@
 """MBA: cascading graph blocks that share interactions, merged by attention (Kim et al.)."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, model_validator
@@ -78,6 +78,10 @@ def make_sampler(config: MBAConfig, training: Training, order: Sequence[str]) ->
 
 class MBA(EmbeddingRanker):
     config_class = MBAConfig
+    search_space: ClassVar = {
+        "learning_rate": [1e-1, 1e-3, 1e-4],
+        "layers": [1, 2, 3],
+    }  # the paper's
     card = Card(
         label="MBA",
         citation="Kim, Tanwar and Kang, Accurate multi-behavior sequence-aware recommendation via "

@@ -8,7 +8,8 @@ from mbbench.ranking.graph import Nodes, Operator, degree_normalised, light_conv
 from mbbench.ranking.ranks import Scores
 from mbbench.ranking.samplers import ByPair, ByUser, Mixture, Sampler, Triples
 from mbbench.ranking.settings import CascadeConfig, RankerConfig
-from mbbench.training.model import Ablation, Card, Stage
+from mbbench.training.device import to_device
+from mbbench.training.model import Ablation, Card, LogRange, Stage
 
 __all__ = [
     "Ablation",
@@ -20,6 +21,7 @@ __all__ = [
     "Config",
     "EmbeddingRanker",
     "InputError",
+    "LogRange",
     "Mixture",
     "Nodes",
     "OneOrMore",
@@ -35,4 +37,5 @@ __all__ = [
     "degree_normalised",
     "light_convolution",
     "reciprocal",
+    "to_device",
 ]

@@ -15,13 +15,19 @@ from mbbench.ranking.graph import Nodes
 from mbbench.ranking.ranks import Scores
 from mbbench.ranking.samplers import Sampler, Triples
 from mbbench.ranking.settings import CascadeConfig, RankerConfig
-from mbbench.training.model import Model
+from mbbench.training.device import to_device
+from mbbench.training.model import LogRange, Model, SearchSpace
+from mbbench.training.optimizer import LARGE_TABLE
 
 
 class Ranker(Model, ABC):
     """Scores every item for a user. One without gradients learns in its constructor."""
 
     task = "ranking"
+    search_space: ClassVar[SearchSpace] = {
+        "learning_rate": LogRange(1e-4, 1e-1),
+        "penalty": LogRange(1e-6, 1e-1),
+    }
 
     def __init__(self, config: Any, training: Training) -> None:
         super().__init__(config)
@@ -53,7 +59,7 @@ class Batch:
         mentioned = np.c_[triples.user, users + triples.positive, users + triples.negatives]
         index, places = np.unique(mentioned, return_inverse=True)
         self.nodes = Nodes(index, int(np.searchsorted(index, users)))
-        self.places = torch.from_numpy(places.reshape(mentioned.shape)).to(device)
+        self.places = to_device(places.reshape(mentioned.shape), device)
         """Shape (triple, 2 + negatives): the user, the positive, the negatives."""
 
     def bpr(self, vectors: Tensor) -> Tensor:
@@ -74,6 +80,8 @@ class EmbeddingRanker(Ranker):
 
     config_class: ClassVar[type[Config]] = RankerConfig
     sampler: Sampler
+    reads_own_rows_only = False
+    """True if `embed` and `penalty` never read `table` itself; a large one then trains sparsely."""
 
     def __init__(self, config: RankerConfig, training: Training, std: float | None = None) -> None:
         """The embeddings start normal with this `std`, or else Xavier uniform."""
@@ -100,7 +108,9 @@ class EmbeddingRanker(Ranker):
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         batch = self.draw(self.sampler, rng)
-        own = batch.nodes.take(self.table)
+        own = batch.nodes.take(
+            self.table, self.reads_own_rows_only and len(self.table) > LARGE_TABLE
+        )
         final = self.embed(batch.nodes, own)
         return batch.bpr(final) + self.penalty(batch, own, final)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
 from mbbench.config import Config
@@ -18,8 +19,8 @@ from mbbench.ranking import splits
 class Protocol(Config):
     """What every model in a table shares."""
 
-    target: str = "buy"
-    """The behavior to predict."""
+    target: str | None = None
+    """The behavior to predict; by default the end of the funnel."""
     split: Literal["time", "leave-one-out"] | None = None
     """How to split an event log; by time unless told."""
 
@@ -63,6 +64,12 @@ class RankingData:
     training: Training
     method: str
     left_out: dict[str, int]
+    log: EventLog | None = None
+    """What was split, if the data did not come as pairs."""
+
+    @property
+    def target(self) -> str:
+        return self.training.behaviors[-1]
 
     @property
     def digest(self) -> str:
@@ -90,58 +97,56 @@ class RankingData:
             | ({"left_out": self.left_out} if self.left_out else {})
         )
 
-    def summary(self) -> dict[str, Any]:
-        """The facts that a table's caption needs."""
-        counts, target = self.counts(), self.protocol.target
-        test = counts["test"]
-        notes = [
-            f"All {self.training.items:,} items are ranked except the user's training {target} "
-            f"items, and ties count at their expected value; {self.method}. Of {test['pairs']:,} "
-            f"test pairs from {test['users']:,} users, {test['visited'] / test['pairs']:.0%} are "
-            "visited: the user has a training event on the item."
-        ]
-        if self.left_out:
-            repeats = (
-                f" and {self.left_out['repeats']:,} repeats" if "repeats" in self.left_out else ""
-            )
-            notes.append(
-                f"Left out: {self.left_out['unseen']:,} pairs with an unseen user or item{repeats}."
-            )
-        validation, tested = self.interactions.held_out.values()
-        warnings = []
-        if masked := shared_pairs(tested, self.training.target):
-            warnings.append(f"{masked:,} test pairs are also training pairs, and count as misses.")
-        if twice := shared_pairs(tested, validation):
-            warnings.append(f"{twice:,} test pairs are also validation pairs.")
-        return {"counts": counts, "notes": notes, "warnings": warnings}
+    def examples(
+        self, split: str, above: np.ndarray, tied: np.ndarray, rows: slice = slice(None)
+    ) -> pd.DataFrame:
+        """What a stored run says of a split's pairs, or of some, given their ranks."""
+        pairs = {name: column[rows] for name, column in self.held_out[split].items()}
+        columns = {
+            "user": self.interactions.user_ids.take(pairs["user"]).to_pandas(),
+            "item": self.interactions.item_ids.take(pairs["item"]).to_pandas(),
+            "visited": pairs["visited"],
+            "history": self.pairs_per_user[pairs["user"]],
+            "above": above,
+            "tied": tied,
+        }
+        return pd.DataFrame(columns)
 
-    def refuse_if_unusable(self) -> None:
+    @cached_property
+    def pairs_per_user(self) -> np.ndarray:
+        return np.sum([np.diff(matrix.indptr) for matrix in self.training.matrices.values()], 0)
+
+    def why_unusable(self) -> str | None:
         validation, test = self.interactions.held_out.values()
         for name, matrix in {"train": self.training.target, **self.interactions.held_out}.items():
             if matrix.nnz == 0:
-                raise InputError(
-                    f"the {name} split has no {self.protocol.target} pair of a known user and item"
-                )
+                return f"the {name} split has no {self.target} pair of a known user and item"
         if shared_pairs(validation, test) == min(validation.nnz, test.nnz):
-            raise InputError(
-                "validation and test hold the same pairs, so early stopping would see the test"
-            )
-        if shared_pairs(test, self.training.target) == test.nnz:
-            raise InputError(f"every test pair is also a training {self.protocol.target} pair")
+            return "validation and test hold the same pairs, so early stopping would see the test"
+        for name, matrix in {"test": test, "validation": validation}.items():
+            if shared_pairs(matrix, self.training.target) == matrix.nnz:
+                return f"every {name} pair is also a training {self.target} pair"
+        return None
 
 
 def make_data(content: EventLog | Interactions, protocol: Protocol) -> RankingData:
-    target = protocol.target
     if isinstance(content, Interactions):
+        target, log = protocol.target or content.target, None
         if protocol.split:
             raise InputError("this folder is already split; `split` is for event logs")
         if target not in content.train:
             raise unknown("target behavior", target, content.train)
         interactions, left_out, method = content, dict[str, int](), "the folder's own split"
+        if "validation" not in content.held_out:
+            interactions = splits.with_validation(content, target)
     else:
+        target, log = protocol.target or content.funnel[-1], content
         present = [content.behaviors[code] for code in np.unique(content.behavior)]
         if target not in present:
-            raise InputError(f"the log has no {target!r} events, only {', '.join(present)}")
+            raise InputError(
+                f"the log has no {target!r} events, only {', '.join(present)}; map them with "
+                f"--behavior NAME={target}, or give the --funnel"
+            )
         split, method = splits.by_time, "split by time"
         if protocol.split == "leave-one-out":
             split, method = splits.leave_one_out, "leave-one-out, which trains on later events too"
@@ -150,4 +155,4 @@ def make_data(content: EventLog | Interactions, protocol: Protocol) -> RankingDa
         name: matrix for name, matrix in interactions.train.items() if name != target and matrix.nnz
     }
     training = Training(others | {target: interactions.train[target]})
-    return RankingData(interactions, protocol, training, method, left_out)
+    return RankingData(interactions, protocol, training, method, left_out, log)

@@ -11,6 +11,8 @@ from scipy.sparse import block_array, csr_array, diags_array
 from torch import Tensor
 from torch.nn import functional as F
 
+from mbbench.training.device import to_device
+
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
     """1 / values, and 0 for 0."""
@@ -91,7 +93,7 @@ class Operator:
             offsets - offsets[0],
             self.matrix.data[entries].astype(np.float32, copy=False),
         )
-        columns, starts, weights = (torch.from_numpy(array).to(device) for array in arrays)
+        columns, starts, weights = (to_device(array, device) for array in arrays)
         return columns, starts, weights
 
 
@@ -104,12 +106,11 @@ class Nodes:
     users: int
     """How many of them are users."""
 
-    def take(self, rows: Tensor) -> Tensor:
-        return (
-            rows
-            if self.index is None
-            else rows.index_select(0, torch.from_numpy(self.index).to(rows.device))
-        )
+    def take(self, rows: Tensor, sparse: bool = False) -> Tensor:
+        if self.index is None:
+            return rows
+        index = to_device(self.index, rows.device)
+        return F.embedding(index, rows, sparse=True) if sparse else rows.index_select(0, index)
 
 
 def light_convolution(

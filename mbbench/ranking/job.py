@@ -12,13 +12,14 @@ from torch import Tensor
 from mbbench.data.interactions import Interactions
 from mbbench.data.log import EventLog
 from mbbench.data.simulator import Shop
+from mbbench.errors import InputError
 from mbbench.ranking import metrics
 from mbbench.ranking.contracts import Ranker
 from mbbench.ranking.data import Protocol, RankingData, make_data
 from mbbench.ranking.ranks import count_ranks
-from mbbench.ranking.settings import QUICK
+from mbbench.ranking.settings import QUICK, RankerConfig
 from mbbench.training.device import Device
-from mbbench.training.job import Job, Workload
+from mbbench.training.job import ALL, Job, Workload
 
 
 class RankingJob(Job):
@@ -40,7 +41,9 @@ class RankingJob(Job):
     @classmethod
     def prepare(cls, content: EventLog | Interactions, protocol: Protocol) -> RankingData:
         data = make_data(content, protocol)
-        data.refuse_if_unusable()
+        if cause := data.why_unusable():
+            raise InputError(cause)
+        _ = data.held_out  # found here once, not in every run's process
         return data
 
     @classmethod
@@ -53,6 +56,15 @@ class RankingJob(Job):
     ) -> "RankingJob":
         return cls(model_class(config, data.training), data, device)
 
+    @classmethod
+    def effort(cls, config: Any, data: RankingData) -> float:
+        pairs = sum(matrix.nnz for matrix in data.training.matrices.values())
+        return (
+            config.steps * (pairs + 2**18) * config.d / 2**31
+            if isinstance(config, RankerConfig)
+            else 0.0
+        )
+
     @property
     def max_rounds(self) -> int:
         return self.model.config.steps // self.model.config.validate_every
@@ -64,24 +76,17 @@ class RankingJob(Job):
         yield self.model.loss(batch)
 
     @torch.no_grad()
-    def ranks(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+    def ranks(self, split: str, rows: slice = ALL) -> tuple[np.ndarray, np.ndarray]:
         self.model.eval()
-        pairs, device = self.data.held_out[split], torch.device(self.device.name)
-        return count_ranks(
-            self.model.scorer(), pairs["user"], pairs["item"], self.data.training.target, device
-        )
+        user, item = (self.data.held_out[split][name][rows] for name in ("user", "item"))
+        device = torch.device(self.device.name)
+        return count_ranks(self.model.scorer(), user, item, self.data.training.target, device)
 
-    def examples(self, split: str) -> pd.DataFrame:
-        pairs, ids = self.data.held_out[split], self.data.interactions
-        above, tied = self.ranks(split)
-        columns = {
-            "user": ids.user_ids.take(pairs["user"]).to_pandas(),
-            "item": ids.item_ids.take(pairs["item"]).to_pandas(),
-            "visited": pairs["visited"],
-            "above": above,
-            "tied": tied,
-        }
-        return pd.DataFrame(columns)
+    def examples(self, split: str, rows: slice = ALL) -> pd.DataFrame:
+        return self.data.examples(split, *self.ranks(split, rows), rows)
+
+    def held_out(self, split: str) -> int:
+        return len(self.data.held_out[split]["user"])
 
     def workload(self, size: int) -> Workload:
         """Always a whole batch, and every validation user."""

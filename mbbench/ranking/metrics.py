@@ -1,6 +1,6 @@
 """HR, Recall and NDCG from stored ranks. Tied items take each order with equal chance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,28 +29,42 @@ _GAIN = np.r_[0, np.cumsum(1 / np.log2(2 + np.arange(max(CUTOFFS))))]
 
 def measure(examples: pd.DataFrame) -> dict[str, Estimate]:
     """`examples` has a row per held-out pair: its `user`, whether it was `visited`, how many
-    items scored `above` it, and how many `tied` with it, itself included.
+    items scored `above` it, and how many `tied` with it, itself included. Imported lists also
+    have a `depth`, past which no cutoff can be measured.
     """
     user, users = pd.factorize(examples["user"])
     above, tied, visited = (examples[name].to_numpy() for name in ("above", "tied", "visited"))
-    estimates = {}
+    depth = examples["depth"].iloc[0] if "depth" in examples else max(CUTOFFS)
+    cutoffs, estimates = [k for k in CUTOFFS if k <= depth], {}
     for subset, rows in zip(_SUBSETS, (visited | True, visited, ~visited), strict=True):
         counted = np.bincount(user[rows], minlength=len(users)) > 0
-        for name, values in _per_user(user[rows], above[rows], tied[rows], len(users)):
+        for name, values in _per_user(user[rows], above[rows], tied[rows], len(users), cutoffs):
             if estimate := ratio(values, counted):
                 estimates[f"{name}/{subset}".rstrip("/")] = estimate
     return estimates
 
 
+def watched(examples: pd.DataFrame) -> float:
+    user, users = pd.factorize(examples["user"])
+    above, tied = (examples[name].to_numpy() for name in ("above", "tied"))
+    _, hits = next(_per_user(user, above, tied, len(users), [20]))
+    return float(hits.sum() / len(users))
+
+
+def agree(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """The same results, within what another device's rounding moves."""
+    return bool(np.isclose(first["above"], second["above"], atol=2, rtol=0.01).mean() > 0.95)
+
+
 def _per_user(
-    user: np.ndarray, above: np.ndarray, tied: np.ndarray, users: int
+    user: np.ndarray, above: np.ndarray, tied: np.ndarray, users: int, cutoffs: Sequence[int]
 ) -> Iterator[tuple[str, np.ndarray]]:
     relevant = np.bincount(user, minlength=users).clip(min=1)
     best = np.full(users, np.iinfo(np.int64).max)
     np.minimum.at(best, user, above)
     leads = above == best[user]  # the user's best group of tied items decides whether any is hit
     leaders = np.bincount(user, leads, users).clip(min=1)[user]
-    for k in CUTOFFS:
+    for k in cutoffs:
         places = (k - above).clip(0, tied)
         hit = (places > 0).astype(float)
         open_ = leads & (places > 0) & (places <= tied - leaders)

@@ -14,6 +14,10 @@ SCORES_PER_CHUNK = {"cpu": 2**21, "cuda": 2**27}
 _FEWEST_USERS = 32  # fewer would read the item table for too little arithmetic
 
 
+def users_per_chunk(interactions: csr_array, device_kind: str) -> int:
+    return max(_FEWEST_USERS, SCORES_PER_CHUNK[device_kind] // interactions.shape[1])
+
+
 def count_ranks(
     scores_of: Scores, user: np.ndarray, item: np.ndarray, masked: csr_array, device: torch.device
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +25,7 @@ def count_ranks(
 
     A pair that is itself masked can never be recommended, and gets a rank past any cutoff.
     """
-    size = max(_FEWEST_USERS, SCORES_PER_CHUNK[device.type] // masked.shape[1])
+    size = users_per_chunk(masked, device.type)
     # Small results kept per chunk would pin the freed heap between them, and memory would grow.
     counts = torch.empty(3, len(user), device=device)
     for start in range(0, len(user), size):

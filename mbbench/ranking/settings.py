@@ -19,6 +19,7 @@ class RankerConfig(GradientConfig):
     steps: int = Field(20_000, ge=1)
     """The most training steps."""
     validate_every: int = Field(100, ge=1)
+    """Steps between two validations."""
     d: int = Field(64, ge=1, le=1024)
     """The width of an embedding."""
     penalty: float = Field(1e-4, ge=0)

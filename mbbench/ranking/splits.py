@@ -1,8 +1,11 @@
 """Splitting an event log into training interactions and held-out purchases."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mbbench.data.arrays import pair_key, run_starts
+from mbbench.data.findings import finding
 from mbbench.data.interactions import HELD_OUT, Interactions, pair_matrix
 from mbbench.data.log import EventLog
 
@@ -22,7 +25,7 @@ def by_time(log: EventLog, target: int) -> Split:
     cuts = np.sort(times)[[len(times) * 8 // 10, len(times) * 9 // 10]]
     part = np.searchsorted(cuts, times, side="right")
     training = log.time < cuts[0]
-    interactions, left_out = _assemble(log, training, [first[part == 1], first[part == 2]])
+    interactions, left_out = _assemble(log, target, training, [first[part == 1], first[part == 2]])
     repeats = ((log.behavior == target) & ~training).sum() - (part > 0).sum()
     return interactions, left_out | {"repeats": int(repeats)}
 
@@ -36,14 +39,41 @@ def leave_one_out(log: EventLog, target: int) -> Split:
     held_out = [first[(place == 1) & (owned > 2)], first[(place == 0) & (owned > 1)]]
     pairs = pair_key(log.user, log.item)
     hidden = (log.behavior == target) & np.isin(pairs, pairs[np.concatenate(held_out)])
-    return _assemble(log, ~hidden, held_out)
+    return _assemble(log, target, ~hidden, held_out)
 
 
-def _assemble(log: EventLog, training: np.ndarray, held_out: list[np.ndarray]) -> Split:
-    """Keep the users and items that have a training event."""
+def with_validation(pairs: Interactions, target: str) -> Interactions:
+    """Hold out one random training pair of each user who has two or more."""
+    matrix = pairs.train[target]
+    owned = np.diff(matrix.indptr)
+    users = np.flatnonzero(owned > 1)
+    items = matrix.indices[matrix.indptr[users] + np.random.default_rng(0).integers(owned[users])]
+    validation = pair_matrix(users, items, matrix.shape)
+    note = finding(
+        "validation",
+        f"The folder has no validation file, so one random training {target} pair of each of "
+        f"{len(users):,} users is held out for it.",
+        warning=True,
+    )
+    return replace(
+        pairs,
+        train=pairs.train | {target: matrix - validation},
+        held_out={"validation": validation, "test": pairs.held_out["test"]},
+        notes=(*pairs.notes, note),
+    )
+
+
+def _assemble(
+    log: EventLog, target: int, training: np.ndarray, held_out: list[np.ndarray]
+) -> Split:
+    """Keep the users and items that have a training event in the funnel."""
+    training = training & ((log.behavior < len(log.funnel)) | (log.behavior == target))
     known_users = np.bincount(log.user[training], minlength=len(log.user_ids)) > 0
     known_items = np.bincount(log.item[training], minlength=len(log.item_ids)) > 0
-    user, item = (known_users.cumsum() - 1)[log.user], (known_items.cumsum() - 1)[log.item]
+    user, item = (
+        (known_users.cumsum(dtype=np.int32) - 1)[log.user],
+        (known_items.cumsum(dtype=np.int32) - 1)[log.item],
+    )
     shape = int(known_users.sum()), int(known_items.sum())
     by_behavior = {
         name: training & (log.behavior == code) for code, name in enumerate(log.behaviors)
@@ -60,5 +90,6 @@ def _assemble(log: EventLog, training: np.ndarray, held_out: list[np.ndarray]) -
         user_ids=log.user_ids.filter(known_users),
         item_ids=log.item_ids.filter(known_items),
         simulated=log.simulated,
+        notes=log.notes,
     )
     return interactions, {"unseen": sum(map(len, held_out)) - sum(map(len, warm))}

@@ -29,8 +29,8 @@ def accuracy_grid(table: Table) -> Grid:
     cells = [[Cell(row_label(row)) for row in record.rows]]
     for column in table.columns:
         headed = list(_cells_by_header(table, column))
-        groups.append((column.dataset.name, [header for header, _ in headed]))
-        cells += [column_cells for _, column_cells in headed]
+        groups.append((column.dataset.name, [header for _, header, _ in headed]))
+        cells += [column_cells for *_, column_cells in headed]
     rows = list(zip(record.rows, map(list, zip(*cells, strict=True)), strict=True))
     sections = [
         [cells for row, cells in rows if row.control == control] for control in (False, True)
@@ -53,14 +53,13 @@ def _shows_improvement(table: Table) -> bool:
 
 def _improvement_cells(table: Table, column: Column) -> Iterator[Cell]:
     record = table.record
-    metric_of = {label: metric for metric, label in METRICS[record.task].LABELS.items()}
-    for header, _ in _cells_by_header(table, column):
-        metric = metric_of.get(header, "")
+    for metric, *_ in _cells_by_header(table, column):
         sign, own = (
             direction(record.task, metric),
             column.results[record.reference].scores.get(metric),
         )
-        best = max((sign * r.scores[metric].mean for r in _rivals(table, column) if own), default=0)
+        rivals = (r.scores[metric] for r in _rivals(table, column) if metric in r.scores)
+        best = max((sign * score.mean for score in rivals), default=0)
         yield Cell(f"{(sign * own.mean - best) / abs(best):+.1%}" if own and best else "")
 
 
@@ -68,23 +67,25 @@ def _absent(result: Result) -> Cell:
     return Cell(MISSING.get(result.outcome.status, NOT_APPLICABLE))
 
 
-def _cells_by_header(table: Table, column: Column) -> Iterator[tuple[str, list[Cell]]]:
+def _cells_by_header(table: Table, column: Column) -> Iterator[tuple[str, str, list[Cell]]]:
+    """Each printed column's metric, if it shows one, its header and its cells."""
     record, results = table.record, column.results
     for metric in record.metrics:
-        yield METRICS[record.task].LABELS[metric], _metric_cells(table, results, metric)
+        yield metric, METRICS[record.task].LABELS[metric], _metric_cells(table, results, metric)
         if record.kind == "ablation" and metric == record.metrics[0]:
             scores = [result.scores.get(metric) for result in results]
             differences = [score and score.difference for score in scores]
             yield (
+                "",
                 "Difference",
                 [Cell("" if d is None else f"{d:+.{_DIGITS}f}") for d in differences],
             )
-            yield "p", [Cell(_p_text(score.p if score else None)) for score in scores]
+            yield "", "p", [Cell(p_text(score.p if score else None)) for score in scores]
     if column.speed_reference:
-        yield "T&I speed", [Cell(f"{r.speed:.1f}×") if r.speed else _absent(r) for r in results]
+        yield "", "T&I speed", [Cell(f"{r.speed:.1f}×") if r.speed else _absent(r) for r in results]
 
 
-def _p_text(p: float | None) -> str:
+def p_text(p: float | None) -> str:
     return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
@@ -119,6 +120,11 @@ def _caption(table: Table) -> Iterator[str]:
         f"{record.title}: {table.split} results, {seeds}; "
         f"{describe_settings(record.profile, record.settings)}, {record.precision}."
     )
+    if record.trials:
+        yield (
+            f"Tuned: each model with a search space had the same budget of {record.trials} trials "
+            "with one seed, its defaults among them, chosen on validation."
+        )
     for column in table.columns:
         data = column.dataset
         yield f"Data: {data.name} (content hash {data.digest[:8]})."
@@ -140,6 +146,11 @@ def _caption(table: Table) -> Iterator[str]:
         yield f"–: out of memory (limit {record.memory_limit_mb:,.0f} MB)."
     if any(row.adapted for row in record.rows):
         yield "Adapted: the published model could not be followed in full."
+    if imported := [f"{r.row.label} ({len(r.runs)})" for r in results if r.row.imported]:
+        yield (
+            f"Imported, with the number of seeds: {', '.join(imported)}. Other code made these "
+            "scores, so its features, tuning and use of the test set are unchecked."
+        )
 
 
 def _describe_tests(table: Table, results: list[Result]) -> Iterator[str]:

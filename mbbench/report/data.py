@@ -1,5 +1,6 @@
 """Tables for programs and spreadsheets: every metric, at full precision."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -8,6 +9,10 @@ import pandas as pd
 
 from mbbench.report.grid import row_label
 from mbbench.report.tables import Result, Table
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
 
 
 def tables_json(tables: Sequence[Table]) -> dict[str, Any]:
@@ -21,7 +26,9 @@ def tables_json(tables: Sequence[Table]) -> dict[str, Any]:
             "reference": table.record.rows[table.record.reference].model_dump(
                 include={"model", "variant"}
             ),
-            **table.record.model_dump(mode="json", include={"profile", "precision", "settings"}),
+            **table.record.model_dump(
+                mode="json", include={"profile", "precision", "settings", "trials", "command"}
+            ),
             "data": column.dataset.summary,
             "rows": [_row_json(result) for result in column.results],
         }
@@ -34,8 +41,9 @@ def tables_json(tables: Sequence[Table]) -> dict[str, Any]:
 def _row_json(result: Result) -> dict[str, Any]:
     optional = {
         "speed": result.speed,
-        "peak_memory_mb": max((run.peak_memory_mb for run in result.runs), default=None),
+        "peak_memory_mb": max((run.peak_memory_mb for run in result.runs), default=0) or None,
         "error": result.outcome.error,
+        "tuned": result.outcome.tuned or None,
     }
     return {
         "model": result.row.model,
@@ -50,7 +58,7 @@ def _row_json(result: Result) -> dict[str, Any]:
     }
 
 
-def tables_csv(tables: Sequence[Table]) -> str:
+def tables_frame(tables: Sequence[Table]) -> pd.DataFrame:
     shared = "suite", "dataset", "simulated", "split", "profile", "precision"
     rows = [
         {key: table[key] for key in shared}
@@ -63,13 +71,14 @@ def tables_csv(tables: Sequence[Table]) -> str:
         for table in tables_json(tables)["tables"]
         for row in table["rows"]
     ]
-    return to_csv(rows)
+    return pd.json_normalize(rows, sep="_")
 
 
-def to_csv(rows: list[dict[str, Any]]) -> str:
-    return pd.json_normalize(rows, sep="_").map(_as_text).to_csv(index=False, lineterminator="\n")
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+def to_csv(frame: pd.DataFrame) -> str:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    guarded = {
+        name: column.astype("string").str.replace(r"^([=+@\t\r]|-[\d.]*[^\d.])", r"'\1", regex=True)
+        for name, column in frame.items()
+        if column.dtype.kind == "O"
+    }
+    return frame.assign(**guarded).to_csv(index=False, lineterminator="\n")

@@ -1,14 +1,19 @@
 """Figures for a paper's column. Markers and dashes tell lines apart, so color is never needed."""
 
+import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from mbbench.data.findings import Finding
 from mbbench.experiments.metrics import METRICS
 from mbbench.experiments.records import SpeedRecord
 from mbbench.report.accuracy import MARKS
@@ -16,7 +21,7 @@ from mbbench.report.grid import model_label, row_label
 from mbbench.report.speed import POSITIONS, by_positions
 from mbbench.report.tables import Column, Result, Table
 
-STYLE: dict[Any, Any] = {
+_STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
     "axes.spines.top": False,
@@ -32,9 +37,18 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names are the user's text
     "pdf.fonttype": 42,  # publishers reject Type 3 fonts
     "savefig.dpi": 200,
+    "svg.hashsalt": "mbbench",  # the same results give the same file
 }
 _COLORS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Figures must be both made and saved within this."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # it shows as a box
+        yield
 
 
 def _styles() -> Iterator[dict[str, Any]]:
@@ -161,6 +175,40 @@ def _curves(title: str, watched: str, results: list[Result]) -> Figure:
     axes.set(xlabel="Training steps", ylabel=f"Validation {watched}")
     _legend_below(figure, [axes], 2)
     return figure
+
+
+def calibration_figure(title: str, curves: Sequence[tuple[str, np.ndarray, np.ndarray]]) -> Figure:
+    figure, axes = _figure(f"{title}: calibration, by tenths", (4.6, 2.8))
+    axes.axline((0, 0), slope=1, color="0.6", lw=0.8)
+    for (label, predicted, observed), style in zip(curves, _styles(), strict=False):
+        axes.plot(100 * predicted, 100 * observed, label=label, **style)
+    axes.set(xlabel="Predicted conversions (%)", ylabel="Observed conversions (%)")
+    _legend_below(figure, [axes], 2)
+    return figure
+
+
+def audit_figures(title: str, findings: Sequence[Finding]) -> Iterator[tuple[str, Figure]]:
+    for found in findings:
+        if plot := found.get("plot"):
+            figure, axes = _figure(title, (4.2, 2.4))
+            if isinstance(plot["x"][0], str):
+                axes.bar(range(len(plot["x"])), plot["y"], color=_COLORS[1])
+                axes.set_xticks(range(len(plot["x"])), plot["x"], rotation=35, ha="right")
+            else:
+                axes.plot(np.array(plot["x"], "M8[ms]"), plot["y"], color=_COLORS[1])
+                marks = plot.get("marks", {})
+                for (name, time), color, dashes in zip(
+                    marks.items(), _COLORS[2:], _DASHES[1:], strict=False
+                ):
+                    moment = date2num(np.array(time, "M8[ms]"))
+                    axes.axvline(moment, color=color, ls=dashes, label=f"{name} starts")
+                if marks:
+                    _legend_below(figure, [axes], 2)
+                axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+                axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+                axes.set_ylim(bottom=0)
+            axes.set(xlabel=plot["x_label"], ylabel=plot["y_label"])
+            yield found["check"], figure
 
 
 def speed_figures(record: SpeedRecord) -> Iterator[tuple[str, Figure]]:

@@ -41,7 +41,7 @@ def slug(name: str) -> str:
 
 
 def model_label(model: Presentation) -> str:
-    return model.label + (" (adapted)" if model.adapted else "")
+    return model.label + " (adapted)" * model.adapted + " (imported)" * model.imported
 
 
 def row_label(row: RowRecord) -> str:

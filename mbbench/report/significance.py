@@ -36,6 +36,8 @@ def clustered(first: Sequence[Estimate], second: Sequence[Estimate]) -> float | 
 
 def paired_t(first: Sequence[Estimate], second: Sequence[Estimate]) -> float | None:
     """The usual t-test over seeds. It takes the test set as given, so it finds more differences."""
+    if len(first) != len(second):
+        return None
     differences = np.array([a.value - b.value for a, b in zip(first, second, strict=True)])
     seeds = len(differences)
     return (

@@ -1,6 +1,7 @@
 """From a table's record and its stored runs to its numbers."""
 
 import statistics
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -30,6 +31,13 @@ class Result:
     runs: list[RunRecord]
     scores: dict[str, Score] = field(default_factory=dict)
     speed: float | None = None
+    estimates: list[Estimate] = field(default_factory=list)
+    """Of the table's first metric, by seed."""
+
+    @property
+    def distinct_runs(self) -> list[RunRecord]:
+        """A model that no seed changes lists its one run for every seed."""
+        return list({run.key: run for run in self.runs}.values())
 
     @property
     def still_improving(self) -> bool:
@@ -51,17 +59,56 @@ class Table:
     columns: list[Column]
     split: str
     test: str
+    store: Store
+
+
+def missing_runs(record: TableRecord, store: Store) -> int:
+    """How many runs other shards have yet to bring."""
+    keys = (
+        {key for dataset in record.datasets for key in dataset.run_keys} if record.sharded else ()
+    )
+    return sum(not store.has(key) for key in keys)
+
+
+def with_reference(records: Sequence[TableRecord], name: str) -> list[TableRecord]:
+    """The tables that have this row, tested against it."""
+    chosen = [
+        record.model_copy(update={"reference": index})
+        for record in records
+        for index, row in enumerate(record.rows)
+        if name.lower() in (row.name.lower(), row.name.lower().partition(".py:")[2] or None)
+    ]
+    if not chosen:
+        raise unknown("row", name, (row.name for record in records for row in record.rows))
+    return chosen
 
 
 def latest_records(store: Store, suite: str | None = None) -> list[TableRecord]:
     """The newest table of each suite and dataset. Datasets that were run together stay together."""
-    records, seen = [], set()
+    records, seen, waiting = [], set(), dict[object, str]()
     stored = store.newest_first(TableRecord)
     for record in stored:
-        fresh = [data for data in record.datasets if (record.suite, data.origin) not in seen]
-        seen |= {(record.suite, data.origin) for data in fresh}
-        if fresh and suite in (None, record.suite):
+        identities = [(record.suite, d.origin, d.reading.get("max_users")) for d in record.datasets]
+        fresh = [
+            d
+            for d, identity in zip(record.datasets, identities, strict=True)
+            if identity not in seen
+        ]
+        if not fresh or suite not in (None, record.suite):
+            continue
+        if missing := missing_runs(record, store):
+            waiting.setdefault(
+                identities[0],
+                f"the newest {record.suite} on {fresh[0].name} lacks {missing} runs; copy in the "
+                "other shards' results, or repeat its command without --shard",
+            )
+        else:
+            seen.update(identities)
             records.append(record.model_copy(update={"datasets": fresh}))
+    for message in waiting.values():
+        if not records:
+            raise InputError(message)
+        print(f"warning: {message}", file=sys.stderr)
     if suite and not records:
         raise unknown("stored suite", suite, (record.suite for record in stored))
     return sorted(records, key=lambda record: (record.suite, record.datasets[0].name))
@@ -81,16 +128,24 @@ def build_table(
             raise InputError(
                 f"{record.suite} on {dataset.name} mixes runs of different data or protocols"
             )
-        measure = METRICS[record.task].measure
-        estimates = [
-            [measure(store.examples(run.key, split)) for run in result.runs] for result in results
-        ]
-        for metric in next((seeds[0] for seeds in estimates if seeds), {}):
-            _score(
-                record, results, metric, [[seed[metric] for seed in row] for row in estimates], test
-            )
+        estimates = [_measure(record.task, result, store, split) for result in results]
+        for metric in METRICS[record.task].LABELS:
+            rows = [
+                [seed[metric] for seed in row] if all(metric in seed for seed in row) else []
+                for row in estimates
+            ]
+            _score(record, results, metric, rows, test)
         columns.append(Column(dataset, results, _relate_speeds(results, record.speed_references)))
-    return Table(record, columns, split, test)
+    return Table(record, columns, split, test, store)
+
+
+def _measure(task: str, result: Result, store: Store, split: str) -> list[dict[str, Estimate]]:
+    if any(run.imported and split not in run.metrics for run in result.runs):
+        return []
+    by_key = {
+        run.key: METRICS[task].measure(store.examples(run, split)) for run in result.distinct_runs
+    }
+    return [by_key[run.key] for run in result.runs]
 
 
 def direction(task: str, metric: str) -> int:
@@ -102,6 +157,8 @@ def _score(
 ) -> None:
     scores: dict[int, Score] = {}
     for index, seeds in enumerate(rows):
+        if metric == record.metrics[0]:
+            results[index].estimates = seeds
         if values := [seed.value for seed in seeds]:
             spread = statistics.stdev(values) if len(values) > 1 else None
             scores[index] = results[index].scores[metric] = Score(statistics.mean(values), spread)
@@ -119,23 +176,17 @@ def _score(
             score.verdict = "better" if gain > 0 else "worse"
 
 
-def _seconds_per_sample(result: Result, hardware: str) -> float | None:
-    rates = [run.rates for run in result.runs if run.rates and run.hardware == hardware]
-    seconds = [1 / rate.train_samples_per_s + 1 / rate.infer_samples_per_s for rate in rates]
-    return statistics.median(seconds) if seconds else None
-
-
 def _relate_speeds(results: list[Result], references: Sequence[str]) -> RowRecord | None:
-    """Set each row's speed against the first reference that finished, on the same hardware."""
-    plain = {
-        result.row.model: result for result in results if result.runs and not result.row.variant
-    }
-    reference = next((plain[model] for model in references if model in plain), None)
+    """Set each row's speed against the first reference that finished and was timed."""
+    timed = [
+        (result, 1 / rates.train_samples_per_s + 1 / rates.infer_samples_per_s)
+        for result in results
+        if (rates := result.outcome.rates)
+    ]
+    found = (pair for name in references for pair in timed if pair[0].row.name == name)
+    reference, unit = next(found, (None, 0.0))
     if reference is None:
         return None
-    hardware = reference.runs[0].hardware
-    unit = _seconds_per_sample(reference, hardware)
-    for result in results:
-        if unit and (seconds := _seconds_per_sample(result, hardware)):
-            result.speed = unit / seconds
+    for result, seconds in timed:
+        result.speed = unit / seconds
     return reference.row

@@ -3,9 +3,16 @@
 import platform
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from mbbench.errors import InputError
+
+
+def to_device(array: np.ndarray, device: torch.device | str) -> Tensor:
+    """A plain copy to a GPU would first wait for all the work queued there."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,15 @@ class Device:
     def synchronize(self) -> None:
         if self.kind == "cuda":
             torch.cuda.synchronize(self.name)
+
+    def random_state(self) -> dict[str, Tensor]:
+        on_gpu = {"cuda": torch.cuda.get_rng_state(self.name)} if self.kind == "cuda" else {}
+        return {"cpu": torch.get_rng_state()} | on_gpu
+
+    def restore_random_state(self, state: dict[str, Tensor]) -> None:
+        torch.set_rng_state(state["cpu"])
+        if self.kind == "cuda":
+            torch.cuda.set_rng_state(state["cuda"], self.name)
 
     def describe(self) -> str:
         """Timings are comparable only where this is equal."""

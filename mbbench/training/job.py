@@ -14,6 +14,9 @@ from mbbench.config import Config
 from mbbench.data.simulator import Shop
 from mbbench.training.device import Device
 from mbbench.training.model import Model
+from mbbench.training.team import ALONE, Team
+
+ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class Job(ABC):
     default_shop: ClassVar[Shop]
     """The simulated data that runs use when given none."""
     metrics: ClassVar[ModuleType]
-    """Has `measure`, and names the metric `WATCHED` by early stopping."""
+    """Has `measure`, and `watched` for the one metric that early stopping reads."""
+    team: Team = ALONE
 
     def __init__(self, model: Model, device: Device) -> None:
         self.model = model.to(device.name)
@@ -49,7 +53,7 @@ class Job(ABC):
     def prepare(cls, content: Any, protocol: Any) -> Any:
         """Split a dataset, once for all models, or refuse it.
 
-        The result has its `protocol`, the content's `digest` and a `summary()` for captions.
+        The result has its `protocol` and the content's `digest`.
         """
 
     @classmethod
@@ -60,24 +64,39 @@ class Job(ABC):
     @classmethod
     @abstractmethod
     def create(cls, model_class: Any, config: Any, data: Any, device: Device) -> "Job":
-        """Build the model, with whatever it learns without gradients."""
+        """Build the model, untrained."""
+
+    @classmethod
+    @abstractmethod
+    def effort(cls, config: Any, data: Any) -> float:
+        """A guess at a run's seconds on a small CPU, which only decides whether to measure them."""
+
+    def fit(self) -> None:  # noqa: B027
+        """Learn whatever needs no gradients and was not learned on creation."""
 
     @property
     @abstractmethod
     def max_rounds(self) -> int:
-        """A round is the training between two validations."""
+        """A round is one draw of batches. It ends with a validation, and may hold more."""
 
     @abstractmethod
     def batches(self, rng: np.random.Generator) -> Sequence[Any]:
         """One round's batches."""
+
+    def samples_in(self, batch: Any) -> int:
+        return self.model.config.batch_size
 
     @abstractmethod
     def losses(self, batch: Any) -> Iterator[Tensor]:
         """The batch's loss, in parts that are backpropagated one at a time."""
 
     @abstractmethod
-    def examples(self, split: str) -> pd.DataFrame:
-        """The model's result for each example of a split."""
+    def examples(self, split: str, rows: slice = ALL) -> pd.DataFrame:
+        """The model's result for each example of a split, or for some."""
+
+    @abstractmethod
+    def held_out(self, split: str) -> int:
+        """How many examples a split has."""
 
     def measure(self, examples: pd.DataFrame) -> dict[str, float]:
         return {name: estimate.value for name, estimate in self.metrics.measure(examples).items()}

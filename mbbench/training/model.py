@@ -30,6 +30,17 @@ class Card:
     """The paper could not be followed as published; every table says so."""
 
 
+@dataclass(frozen=True)
+class LogRange:
+    """Values to search, uniformly in their logarithm."""
+
+    low: float
+    high: float
+
+
+SearchSpace = Mapping[str, LogRange | list[Any]]
+
+
 class GradientConfig(Config):
     """Settings of a model that the training loop fits."""
 
@@ -37,6 +48,8 @@ class GradientConfig(Config):
     learning_rate: float = Field(1e-3, gt=0)
     patience: int = Field(2, ge=1)
     """Training stops after this many validations without a gain."""
+    validate_every: int = Field(5000, ge=1)
+    """A longer epoch is validated in equal parts of at most this many steps."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,13 @@ class Model(nn.Module):
     config_class: ClassVar[type[Config]] = Config
     seeded: ClassVar[bool] = True
     """False if no seed can change the result; one run then serves for all."""
+    search_space: ClassVar[SearchSpace] = {}
+    """What `mbbench tune` tries for each setting. Those that the config lacks are passed over."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "card" not in vars(cls):  # an inherited one would credit another model's paper
+            cls.card = Card(label=cls.__name__)
 
     def __init__(self, config: Any) -> None:
         super().__init__()

@@ -1,0 +1,133 @@
+"""How to read a log: what its user said, then what is known of its format, then the usual names."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, field_validator
+
+from mbbench.config import Config, OneOrMore
+from mbbench.errors import InputError
+
+Role = Literal["user", "item", "category", "behavior", "timestamp"]
+COLUMNS = ("user", "item", "category", "behavior", "timestamp")
+"""Also the order of Taobao's file, which has no header."""
+
+DECLARED = tomllib.loads((files(__package__) / "formats.toml").read_text(encoding="utf-8"))
+
+
+def plain(name: str) -> str:
+    """Without letter case, punctuation or the type that RecBole appends."""
+    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
+
+
+USUAL_COLUMNS, USUAL_BEHAVIORS = (
+    {plain(name): meaning for meaning, names in DECLARED[kind].items() for name in names}
+    for kind in ("columns", "behaviors")
+)
+
+
+class Schema(Config):
+    """What cannot be told from a log itself. Every field may be left out."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    columns: dict[Role, str] = Field(default_factory=dict)
+    """Each role's column: a name, or a number from 1."""
+    behaviors: dict[str, str] = Field(default_factory=dict)
+    """From the log's own values to behaviors."""
+    funnel: Annotated[tuple[str, ...], OneOrMore] = ()
+    """The behaviors from the click to the purchase."""
+    time_format: str | None = None
+    timezone: str = "UTC"
+    """Of the times that name none."""
+    items: Path | None = None
+    """A table of items and their categories."""
+    users: Path | None = None
+    """A table of users and their profiles."""
+    max_users: int | None = Field(None, ge=1)
+
+    @field_validator("behaviors")
+    @classmethod
+    def _any_case(cls, behaviors: dict[str, str]) -> dict[str, str]:
+        return {key.strip().lower(): value.strip().lower() for key, value in behaviors.items()}
+
+    @field_validator("funnel")
+    @classmethod
+    def _is_a_funnel(cls, funnel: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(name.strip().lower() for name in funnel)
+        if len(names) == 1 or len(set(names)) < len(names) or "" in names:
+            raise ValueError("needs two or more different behaviors, from click to purchase")
+        return names
+
+    def over(self, base: "Schema") -> "Schema":
+        """`base`, with whatever this schema says in place of what that one does."""
+        given: dict[str, Any] = self.model_dump(exclude_defaults=True)
+        merged = {key: getattr(base, key) | getattr(self, key) for key in ("columns", "behaviors")}
+        return Schema.model_validate(
+            base.model_dump(include=set(Schema.model_fields)) | given | merged
+        )
+
+    def anchored(self) -> "Schema":
+        """With paths that hold in any working folder."""
+        tables = {"items": self.items, "users": self.users}
+        return self.model_copy(update={key: path.resolve() for key, path in tables.items() if path})
+
+    def for_companion(self, header: Sequence[str]) -> "Schema":
+        """For a table beside the log, where the log's column names count only if it has them."""
+        columns = {
+            role: name
+            for role, name in self.columns.items()
+            if not name.isdecimal() and _named(header, name)
+        }
+        return self.model_copy(update={"columns": columns})
+
+    def for_header(self, header: Sequence[str]) -> "Schema":
+        """Completed by the known format, if any, that has this header."""
+        names = set(map(plain, header))
+        for known in DECLARED["formats"].values():
+            if names.issuperset(map(plain, known["header"])):
+                return self.over(Schema.model_validate(known["schema"]))
+        return self
+
+    def candidates(self, header: Sequence[str], role: str) -> list[int]:
+        """The positions that could hold a role. Its own name outranks the other usual ones."""
+        chosen: dict[Any, str] = self.columns
+        if role in chosen:
+            return _named(header, chosen[role])
+        taken = {position for name in chosen.values() for position in _named(header, name)}
+        free = {i: plain(name) for i, name in enumerate(header) if i not in taken}
+        return [i for i, name in free.items() if name == plain(role)] or [
+            i for i, name in free.items() if USUAL_COLUMNS.get(name) == role
+        ]
+
+    def positions(
+        self, header: Sequence[str], needed: Sequence[str], optional: Sequence[str], source: str
+    ) -> dict[str, int]:
+        positions = {}
+        for role in (*needed, *optional):
+            found, option = self.candidates(header, role), f"--column {role}=NAME"
+            if len(found) > 1:
+                names = " and ".join(repr(header[position]) for position in found)
+                raise InputError(f"{source}: {names} could be the {role}; choose with {option}")
+            if found:
+                positions[role] = found[0]
+            elif role in needed or role in self.columns:
+                chosen: dict[Any, str] = self.columns
+                raise InputError(
+                    f"{source}: no column {chosen.get(role, role)!r} among {', '.join(header)}; "
+                    f"name it with {option}"
+                )
+        if len(set(positions.values())) < len(positions):
+            raise InputError(f"{source}: --column gives one column two roles")
+        return positions
+
+
+def _named(header: Sequence[str], name: str) -> list[int]:
+    exact = [i for i, other in enumerate(header) if other.strip() == name]
+    alike = [i for i, other in enumerate(header) if plain(name) and plain(other) == plain(name)]
+    numbered = [int(name) - 1] if name.isdecimal() and 0 < int(name) <= len(header) else []
+    return exact or alike or numbered

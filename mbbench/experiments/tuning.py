@@ -1,0 +1,124 @@
+"""Searching each model's settings with Optuna: equal budgets, and validation scores only.
+
+Suggestions are seeded, and come in rounds of a fixed size. So any executor makes the same trials,
+and a study resumes by replaying them from the run store.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from mbbench.config import spelled
+from mbbench.errors import InputError, extra
+from mbbench.experiments.executors import open_executor
+from mbbench.experiments.metrics import METRICS
+from mbbench.experiments.options import Options
+from mbbench.experiments.plan import Cell, make_plan
+from mbbench.experiments.progress import display, say
+from mbbench.experiments.records import Trial, TuningRecord
+from mbbench.experiments.schedule import perform_all
+from mbbench.experiments.store import Store
+from mbbench.experiments.suite import Suite
+from mbbench.training.model import LogRange
+
+TRIALS = 12
+_ROUND = 4
+
+
+class _Study:
+    """Its first trial is the model's defaults, so that tuning cannot lose on validation."""
+
+    def __init__(self, cell: Cell, space: dict[str, Any], budget: int) -> None:
+        optuna = extra("optuna", "tuning")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=_ROUND)
+        self.cell, self.space, self.size = cell, space, budget
+        self.study = optuna.create_study(direction="maximize", sampler=sampler)
+        self.record = TuningRecord(model=cell.row.name, dataset=cell.dataset.name, budget=budget)
+        if all(isinstance(values, list) for values in space.values()):
+            # A sampler would spend part of a grid's budget on repeats.
+            defaults = tuple(getattr(cell.first.config, name) for name in space)
+            grid = [point for point in product(*space.values()) if point != defaults]
+            self.size = min(budget, 1 + len(grid))
+            for index in np.random.default_rng(0).permutation(len(grid))[: self.size]:
+                self.study.enqueue_trial(dict(zip(space, grid[index], strict=True)))
+
+    def ask(self, number: int) -> tuple[Any, dict[str, Any]]:
+        if number == 0:
+            return None, {}
+        trial = self.study.ask()
+        return trial, {
+            name: float(f"{trial.suggest_float(name, values.low, values.high, log=True):.3g}")
+            if isinstance(values, LogRange)
+            else trial.suggest_categorical(name, values)
+            for name, values in self.space.items()
+        }
+
+    def tell(self, trial: Any, outcome: Trial) -> None:
+        self.record.trials.append(outcome)
+        if trial:  # a failure counts as the worst score, so that the search moves away from it
+            self.study.tell(trial, -math.inf if outcome.score is None else outcome.score)
+
+
+def tune(
+    suite: Suite, options: Options, store: Store, models: Sequence[str], trials: int
+) -> list[TuningRecord]:
+    if trials < 1:
+        raise InputError("tuning needs at least one trial")
+    with open_executor(options, store) as executor:
+        executor.check(suite.task)
+        plan = make_plan(suite, options.model_copy(update={"seeds": 1}), store, models)
+        spaces = [(cell, plan.search_space(cell.row)) for cell in plan.cells()]
+        studies = [_Study(cell, space, trials) for cell, space in spaces if space]
+        if not studies:
+            raise InputError("none of these models has a setting left to search")
+        if fixed := [cell.name for cell, space in spaces if not space]:
+            say(f"Nothing to search for {', '.join(fixed)}.")
+        watched = METRICS[suite.task].WATCHED
+        with display(sum(study.size for study in studies)) as progress:
+            for first in range(0, trials, _ROUND):
+                asked = {
+                    f"{study.cell.name}, trial {number + 1}": (study, *study.ask(number))
+                    for study in studies
+                    for number in range(first, min(first + _ROUND, study.size))
+                }
+                runs = {
+                    name: plan.with_settings(study.cell, settings).first
+                    for name, (study, _, settings) in asked.items()
+                }
+                failures = perform_all(list(runs.items()), executor, progress)
+                for name, (study, trial, settings) in asked.items():
+                    key = runs[name].key
+                    score = (
+                        None if name in failures else store.run(key).metrics["validation"][watched]
+                    )
+                    study.tell(trial, Trial(settings=settings, score=score, run=key))
+    for study in studies:
+        store.add(study.record, study.cell.first.key)
+    return [study.record for study in studies]
+
+
+def winners_text(studies: Sequence[TuningRecord], task: str) -> str:
+    def score(trial: Trial) -> str:
+        return "failed" if trial.score is None else f"{trial.score:.4f}"
+
+    lines = [
+        [
+            study.model,
+            study.dataset,
+            len(study.trials),
+            score(study.trials[0]),
+            score(study.best()),
+            " ".join(f"{k}={spelled(v)}" for k, v in study.best().settings.items()) or "defaults",
+        ]
+        for study in studies
+    ]
+    table = tabulate(
+        lines, ["Model", "Data", "Trials", "Defaults", "Best", "Settings"], disable_numparse=True
+    )
+    metric = METRICS[task].LABELS[METRICS[task].WATCHED]
+    return f"{table}\n\nValidation {metric}, seed 0. `mbbench run --tuned` uses these settings.\n"

@@ -1,0 +1,104 @@
+"""Whether a ranking split can support a comparison, and the facts that a caption needs."""
+
+from typing import Any
+
+import numpy as np
+
+from mbbench.data.audit import activity_plot, audit_log
+from mbbench.data.findings import Finding, Plot, finding
+from mbbench.data.interactions import shared_pairs
+from mbbench.data.log import EventLog
+from mbbench.ranking.data import Protocol, RankingData, make_data
+
+_FEW_USERS = 500
+
+
+def summarise(data: RankingData) -> dict[str, Any]:
+    counts, training = data.counts(), data.training
+    size = {"users": training.users, "items": training.items}
+    findings = list(data.interactions.notes)
+    if data.log is not None:
+        unread = ("missing categories", "tied times")  # by no ranker
+        findings += [f for f in data.log.remembered(audit_log) if f["check"] not in unread]
+    summary = {"counts": counts, "size": size}
+    if cause := data.why_unusable():
+        return summary | {"audit": [*findings, finding("ranking", f"Unusable: {cause}.", True)]}
+    test = counts["test"]
+    notes = [
+        f"All {training.items:,} items are ranked except the user's training {data.target} "
+        f"items, and ties count at their expected value; {data.method}. Of {test['pairs']:,} "
+        f"test pairs from {test['users']:,} users, {test['visited'] / test['pairs']:.0%} are "
+        "visited: the user has a training event on the item."
+    ]
+    if left_out := data.left_out:
+        repeats = f" and {left_out['repeats']:,} repeats" if "repeats" in left_out else ""
+        notes.append(
+            f"Left out: {left_out['unseen']:,} pairs with an unseen user or item{repeats}."
+        )
+    findings += [
+        _overlap(data),
+        _in_other_behaviors(data),
+        _likeness(counts),
+        finding(
+            "test users",
+            f"The test set has {test['users']:,} users, so one hit moves HR by "
+            f"{1 / test['users']:.2g}.",
+            test["users"] < _FEW_USERS,
+            activity_plot(np.diff(training.target.indptr), f"Training {data.target} pairs"),
+        ),
+    ]
+    return summary | {"notes": notes, "audit": findings}
+
+
+def summarise_log(log: EventLog, protocol: Protocol) -> dict[str, Any]:
+    return summarise(make_data(log, protocol))
+
+
+def _overlap(data: RankingData) -> Finding:
+    validation, test = data.interactions.held_out.values()
+    masked, twice = shared_pairs(test, data.training.target), shared_pairs(test, validation)
+    return finding(
+        "overlap between held-out pairs",
+        f"{masked:,} test pairs are also training pairs, which count as misses, and {twice:,} "
+        "are also validation pairs.",
+        masked or twice,
+    )
+
+
+def _in_other_behaviors(data: RankingData) -> Finding:
+    shares = {
+        f"{split} in {name}": shared_pairs(pairs, matrix) / pairs.nnz
+        for name, matrix in list(data.training.matrices.items())[:-1]
+        for split, pairs in data.interactions.held_out.items()
+    }
+    plot: Plot = {
+        "x_label": "Held-out pairs found in a training behavior",
+        "y_label": "Share (%)",
+        "x": list(shares),
+        "y": [100 * share for share in shares.values()],
+    }
+    listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items()) or "none"
+    # Under a time cut such events came first. Otherwise they may follow from the purchase.
+    unordered = data.log is None or data.protocol.split == "leave-one-out"
+    risky = unordered and max(shares.values(), default=0) > 0.2
+    return finding(
+        "held-out pairs in other behaviors",
+        f"Held-out pairs among other training behaviors: {listed}."
+        + " Nothing shows that those events came before the purchase." * risky,
+        risky,
+        plot if shares else None,
+    )
+
+
+def _likeness(counts: dict[str, Any]) -> Finding:
+    pairs = np.array([counts[split]["pairs"] for split in ("validation", "test")])
+    shares = np.array([counts[split]["visited"] for split in ("validation", "test")]) / pairs
+    gap, noise = np.ptp(shares), np.sqrt((shares * (1 - shares) / pairs).sum())
+    unlike = bool(gap > 0.1 and gap > 3 * noise)
+    return finding(
+        "validation pairs against test pairs",
+        f"{shares[0]:.0%} of validation pairs are visited, and {shares[1]:.0%} of test pairs"
+        + ", so validation is a poor guide to the test" * unlike
+        + ".",
+        unlike,
+    )
