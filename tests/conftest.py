@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,11 @@ import pytest
 from mbbench.cli.app import main
 
 pytest.register_assert_rewrite("tests.helpers")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["MBBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -29,4 +35,5 @@ def cli(tmp_path, monkeypatch, capsys):
         out, err = capsys.readouterr()
         return SimpleNamespace(code=stopped.value.code, out=out, err=err)
 
-    return invoke
+    yield invoke
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

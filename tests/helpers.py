@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from mbbench.conversion.batches import Assembler
+from mbbench.checks import conversion as conversion_checks
+from mbbench.conversion.batches import Assembler, Sizes
 from mbbench.conversion.contracts import Encoder, Wanted
 from mbbench.conversion.job import ConversionJob
-from mbbench.conversion.samples import Protocol, Samples, make_samples
-from mbbench.data.readers import log_from_table
+from mbbench.conversion.samples import Protocol, make_samples
+from mbbench.conversion.vocabulary import Vocabulary
 from mbbench.data.simulator import Shop
-from mbbench.data.sources import simulated_log
+from mbbench.data.sources import log_from_table, simulated_log
 from mbbench.experiments.registry import model_class, model_names
 from mbbench.training.device import Device
 
@@ -43,23 +44,15 @@ def small_config(name, **settings):
 def conversion_job(name, data=None, seed=0, precision="fp32", **settings):
     torch.manual_seed(seed)
     config = small_config(name, **settings)
-    return ConversionJob.create(
+    job = ConversionJob.create(
         model_class(name), config, data or shop_data(), Device("cpu", precision)
     )
+    job.fit()
+    return job
 
 
 def samples_of_lengths(lengths, data=None):
-    """Different samples, with their histories cut to these lengths."""
-    train = (data or shop_data()).splits["train"]
-    full = train[train.length >= max(lengths)]
-    chosen = full[np.linspace(0, len(full) - 1, len(lengths)).astype(int)]
-    lengths = np.array(lengths)
-    return Samples(
-        chosen.click,
-        chosen.start + chosen.length - lengths,
-        lengths,
-        np.arange(len(lengths)) % 2 == 0,
-    )
+    return conversion_checks.samples_of_lengths(data or shop_data(), tuple(lengths))
 
 
 class Case:
@@ -68,9 +61,10 @@ class Case:
     def __init__(self, name, lengths=(37, 0, 1, 70, 2, 130), **settings):
         torch.manual_seed(0)
         self.samples, self.log = samples_of_lengths(lengths), shop_data().log
-        assemble = Assembler(shop_data(), 1)
+        vocabulary = Vocabulary.of(shop_data(), 1)
+        assemble = Assembler(self.log, vocabulary)
         self.config = small_config(name, **settings)
-        self.encoder = model_class(name)(self.config, assemble.sizes).eval()
+        self.encoder = model_class(name)(self.config, Sizes.of(shop_data(), vocabulary)).eval()
         with torch.no_grad():  # zero biases and copied weights would hide mistakes
             for parameter in self.encoder.parameters():
                 parameter += 0.05 * torch.randn_like(parameter) * parameter.requires_grad

@@ -10,7 +10,7 @@ PACKAGES = {"mbbench": "mbbench", "baselines": "mbbench_baselines"}
 # A package may import only those on later lines.
 LAYERS = [
     ["cli"],
-    ["report"],
+    ["report", "checks"],
     ["experiments"],
     ["models"],
     ["conversion", "ranking"],

@@ -19,7 +19,7 @@ from mbbench.ranking.api import (
 )
 
 _TOLERANCE = 1e-4
-_USERS_PER_PASS = 64  # keeps the scores in cache
+_USERS_PER_PASS = 32  # keeps the scores in cache
 
 
 class CascadingRankConfig(Config):
@@ -61,8 +61,9 @@ class CascadingRank(Ranker):
 
     def scorer(self) -> Scores:
         def scores(users: np.ndarray) -> Tensor:
-            passes = np.array_split(users, -(-len(users) // _USERS_PER_PASS))
-            return torch.cat([self._propagate(part).T for part in passes])
+            # Whole passes, the last filled up with repeats, have the width that multiplies fastest.
+            passes = np.resize(users, (-(-len(users) // _USERS_PER_PASS), _USERS_PER_PASS))
+            return torch.cat([self._propagate(part) for part in passes], dim=1).T[: len(users)]
 
         return scores
 
@@ -83,6 +84,6 @@ class CascadingRank(Ranker):
                 alpha * items + beta * earlier_items,
             )
             for _ in range(self.iterations):
-                users, items = graph(items).add_(user_pull), graph.T(users).add_(item_pull)
+                users, items = graph.multiply(items, user_pull), graph.T.multiply(users, item_pull)
             previous = users, items
         return items

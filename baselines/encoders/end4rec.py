@@ -25,6 +25,7 @@ from mbbench.conversion.api import (
     Wanted,
     flatten,
     round_up,
+    to_device,
 )
 
 CHUNKS = 4
@@ -140,7 +141,7 @@ class SoftFilter(nn.Module):
 
     def forward(self, rows: Tensor, behavior: Tensor, padding: Padding) -> tuple[Tensor, Tensor]:
         """The signal and the noise."""
-        apart = F.one_hot(behavior, self.behaviors).unsqueeze(2) * rows.unsqueeze(1)
+        apart = F.one_hot(behavior, self.behaviors).to(rows.dtype).unsqueeze(2) * rows.unsqueeze(1)
         filtered, _ = self.mix(apart.flatten(1), padding)
         return self.norm(rows + filtered), rows - filtered
 
@@ -154,7 +155,7 @@ class CodingRate(torch.autograd.Function):
         wide = (tokens.mT if ctx.tall else tokens).double()
         gram = scale * (wide @ wide.mT)
         gram.diagonal(dim1=1, dim2=2).add_(1)
-        factor = torch.linalg.cholesky(gram)
+        factor = torch.linalg.cholesky_ex(gram).L  # checking it would wait for a GPU
         ctx.scale = scale
         ctx.save_for_backward(wide, factor)
         return factor.diagonal(dim1=1, dim2=2).log().sum().to(tokens.dtype)
@@ -266,7 +267,7 @@ class END4Rec(Encoder):
 def _contrast(
     contrasts: list[tuple[Tensor, Tensor, Tensor]], probes: Tensor, lengths: np.ndarray
 ) -> Tensor:
-    counts = torch.from_numpy(lengths).to(probes.device)
+    counts = to_device(lengths, probes.device)
     owner = torch.repeat_interleave(counts, output_size=int(lengths.sum()))
     per_event = (probes / counts.clamp(min=1).unsqueeze(1)).index_select(0, owner)
 

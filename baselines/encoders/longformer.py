@@ -26,6 +26,9 @@ from mbbench.conversion.api import (
     round_up,
     split_heads,
     starts_of,
+    sum_rows,
+    take_rows,
+    to_device,
 )
 
 
@@ -53,7 +56,7 @@ class Band:
             places, near = np.c_[places, length - 1], np.c_[near, np.ones(reach, bool)]
 
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(device)
+            return to_device(array, device)
 
         self.blocks = len(places)
         self.keys = tensor(start + places.clip(0, length - 1)).flatten()
@@ -81,12 +84,8 @@ class LongformerLayer(nn.Module):
         asking = rows if wanted is None else rows.index_select(0, wanted)
         slots = band.slots if wanted is None else band.slots[wanted]
         query = self.query(asking) * (rows.shape[1] // self.heads) ** -0.5
-        query = query.new_zeros(band.blocks * band.reach, query.shape[1]).index_add_(
-            0, slots, query
-        )
-        key, value = (
-            project(rows).index_select(0, band.keys) for project in (self.key, self.value)
-        )
+        query = sum_rows(query, slots, band.blocks * band.reach)
+        key, value = (take_rows(project(rows), band.keys) for project in (self.key, self.value))
         query, key, value = (
             split_heads(part.unflatten(0, (band.blocks, -1)), self.heads)
             for part in (query, key, value)
@@ -98,7 +97,7 @@ class LongformerLayer(nn.Module):
         if self.global_projections:
             seen_globally = self._attend_globally(rows, band, dropout).to(attended.dtype)
             attended = attended.index_copy(0, band.slots[band.latest], seen_globally)
-        return self.finish(asking, self.output(attended.index_select(0, slots)))
+        return self.finish(asking, self.output(take_rows(attended, slots)))
 
     def _attend_globally(self, rows: Tensor, band: Band, dropout: float) -> Tensor:
         query, key, value = self.global_projections

@@ -7,6 +7,8 @@ from reformer_pytorch.reformer_pytorch import TOKEN_SELF_ATTN_VALUE
 from torch import Tensor
 from torch.nn import functional as F
 
+from mbbench.conversion.api import take_rows
+
 
 class _ChunkAttention(torch.autograd.Function):
     """Attention within chunks that also returns each query's log normaliser."""
@@ -54,9 +56,7 @@ def lsh_attention(layer: Any, rows: Tensor, real: Tensor) -> Tensor:
     asked = _with_previous_chunk(asking)
 
     def gather(source: Tensor, index: Tensor) -> Tensor:
-        return (
-            source.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, (-1, index.shape[2]))
-        )
+        return take_rows(source.flatten(0, 1), index.flatten(0, 1))
 
     keys = (F.normalize(shared, dim=2) * shared.shape[2] ** -0.5).to(shared.dtype)
     scores = gather(shared, asking) @ gather(keys, asked).mT

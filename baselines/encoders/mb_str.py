@@ -23,7 +23,10 @@ from mbbench.conversion.api import (
     Tokens,
     TypedLinear,
     Wanted,
+    hidden_relu,
     round_up,
+    take_rows,
+    to_device,
 )
 
 BUCKETS = 32
@@ -51,10 +54,10 @@ class Keys:
 
     def __init__(self, histories: Histories, behaviors: int) -> None:
         lengths, device = histories.lengths, histories.behavior.device
-        self.behavior, self.order = histories.behavior.sort(stable=True)
+        self.order = to_device(np.argsort(histories.host_behavior, kind="stable"), device)
         self.groups = round_up(lengths, _LENGTH_STEP)
         owner = np.repeat(np.arange(len(lengths)), lengths)
-        cell = histories.behavior.cpu().numpy() * len(lengths) + owner
+        cell = histories.host_behavior * len(lengths) + owner
         counts = np.bincount(cell, minlength=behaviors * len(lengths)).reshape(behaviors, -1)
         self.totals = counts.sum(1).tolist()
         self.layouts = [
@@ -72,16 +75,18 @@ class Queries:
 
     def __init__(self, histories: Histories, wanted: Wanted, keys: Keys, buckets: Tensor) -> None:
         behaviors, behavior = len(keys.totals), histories.behavior[wanted.rows]
-        self.behavior, self.sort = behavior.sort(stable=True)
+        self.sort = behavior.argsort(stable=True)
         self.unsort = self.sort.argsort()
         self.among_keys = keys.order.argsort()[wanted.rows[self.sort]]
-        self.totals = torch.bincount(behavior, minlength=behaviors).tolist()
+        self.totals = np.bincount(
+            histories.host_behavior[wanted.host_rows], minlength=behaviors
+        ).tolist()
         self.layout = Padding(wanted.counts, wanted.counts, behavior.device, keys.groups)
 
         # Each pair's place in the bias table. Its entry after the last, -inf, masks padding.
         masked = behaviors**2 * BUCKETS
         asking = self.layout.pad(torch.stack([histories.position[wanted.rows], behavior], 1))
-        asked = keys.pad(torch.stack([histories.position[keys.order], keys.behavior + 1], 1))
+        asked = keys.pad(torch.stack([histories.position, histories.behavior + 1], 1)[keys.order])
         self.bias_index = []
         for query, parts in zip(asking, asked, strict=True):
             position, kind = torch.cat(parts, 1).unsqueeze(1).unbind(3)
@@ -139,31 +144,30 @@ class MBSTRLayer(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, rows: Tensor, keys: Keys, queries: Queries) -> Tensor:
-        asking = (
-            rows if len(rows) == len(queries.sort) else rows.index_select(0, queries.among_keys)
-        )
+        asking = rows if len(rows) == len(queries.sort) else take_rows(rows, queries.among_keys)
         rows = self.attention_norm(asking + self.dropout(self._attend(rows, asking, keys, queries)))
-        types = queries.behavior * self.config.behavior_ffn
-        hidden = self.dropout(self.expand(rows, types).relu_())
-        return self.dropout(self.ffn_norm(rows + self.dropout(self.contract(hidden, types))))
+        hidden = self.dropout(hidden_relu(self.expand(queries.totals, rows)))
+        return self.dropout(
+            self.ffn_norm(rows + self.dropout(self.contract(queries.totals, hidden)))
+        )
 
     def _attend(self, rows: Tensor, asking: Tensor, keys: Keys, queries: Queries) -> Tensor:
         typed, heads = self.config.behavior_attention, self.config.heads
-        query = self.query(asking, queries.behavior * typed).unflatten(1, (heads, -1))
+        query = self.query(queries.totals, asking).unflatten(1, (heads, -1))
         query = query * query.shape[2] ** -0.5
         if typed:
             query = queries.transform(query, self.score_maps().transpose(2, 3).flatten(3))
         else:
             query = query.repeat(1, 1, self.behaviors)
-        query = query.index_select(0, queries.unsort).unflatten(2, (self.behaviors, -1))
+        query = take_rows(query, queries.unsort).unflatten(2, (self.behaviors, -1))
         key, value = (
-            keys.pad(project(rows, keys.behavior * typed).unflatten(1, (heads, -1)))
+            keys.pad(project(keys.totals, rows).unflatten(1, (heads, -1)))
             for project in (self.key, self.value)
         )
         table = F.pad(self.bias.flatten(1), (0, 1), value=-torch.inf)
         rectangles = zip(queries.layout.pad(query), key, value, queries.bias_index, strict=True)
         pooled = queries.layout.unpad([self._pool(table, *parts) for parts in rectangles])
-        pooled = pooled.index_select(0, queries.sort)
+        pooled = take_rows(pooled, queries.sort)
         if typed:
             return queries.transform(pooled.flatten(2), self.value_maps().flatten(2, 3)).flatten(1)
         return pooled.sum(2).flatten(1)
@@ -224,7 +228,9 @@ class MBSTR(Encoder):
         rows = tokens(keys.order)
         *earlier, last = self.layers
         if earlier:
-            every = Wanted(torch.arange(len(rows), device=rows.device), histories.lengths)
+            every = Wanted(
+                torch.arange(len(rows), device=rows.device), histories.lengths, every=True
+            )
             queries = Queries(histories, every, keys, self.buckets)
         for layer in earlier:
             rows = layer(rows, keys, queries)

@@ -1,7 +1,7 @@
 """CRGCN: a cascade of residual graph blocks, with a BPR loss on each behavior."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -32,10 +32,22 @@ class CRGCNConfig(CascadeConfig):
     """Train on every behavior, not the target alone."""
 
 
-def unit_rows(rows: Tensor) -> Tensor:
+class _UnitRows(torch.autograd.Function):
     """A node without edges stays zero, and passes no gradient."""
-    squares = rows.square().sum(1, keepdim=True)
-    return rows * (squares.where(squares > 0, torch.inf)).rsqrt()
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        lengths = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+        scale = lengths.where(lengths > 0, torch.inf).reciprocal_()
+        ctx.save_for_backward(unit := rows * scale, scale)
+        return unit
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        unit, scale = ctx.saved_tensors
+        gradient = upstream * unit
+        along = gradient.sum(1, keepdim=True)
+        return torch.addcmul(upstream, unit, along, value=-1, out=gradient).mul_(scale)
 
 
 class CRGCN(EmbeddingRanker):
@@ -76,7 +88,7 @@ class CRGCN(EmbeddingRanker):
             for _ in range(self.config.layers - 1):
                 spread = graph(spread)
             spread = graph.at(wanted.index)(spread)
-            spread = unit_rows(spread) if self.config.normalise else spread
+            spread = _UnitRows.apply(spread) if self.config.normalise else spread
             rows = wanted.take(rows) + spread if self.config.residual else spread
             yield rows
 

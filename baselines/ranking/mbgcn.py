@@ -141,9 +141,9 @@ class MBGCN(EmbeddingRanker):
 
     def _dropped(self, operator: Operator) -> Operator:
         """Dropout on the entries of an operator that `at` has just copied."""
-        operator.matrix.data = F.dropout(
-            torch.from_numpy(operator.matrix.data), self.config.node_dropout, self.training
-        ).numpy()
+        if self.training and (share := self.config.node_dropout):
+            kept = torch.rand(operator.matrix.nnz).ge_(share)  # thrice as fast as F.dropout's draw
+            operator.matrix.data *= kept.div_(1 - share).numpy()
         return operator
 
     def penalty(self, batch: Batch, own: Tensor, final: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from mbbench.conversion.batches import Histories, Sizes
 from mbbench.training.optimizer import LARGE_TABLE
+from mbbench.training.rows import take_rows
 
 _TIME_BUCKETS = 64
 _INITIAL_STD = 0.1
@@ -13,9 +14,14 @@ _INITIAL_STD = 0.1
 _ID_SCALE = 0.25
 
 
+class _Table(nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) if self.sparse else take_rows(self.weight, input)
+
+
 def table(rows: int, d: int) -> nn.Embedding:
     start = torch.randn(rows, d).mul_(_INITIAL_STD)
-    return nn.Embedding.from_pretrained(start, freeze=False, sparse=rows > LARGE_TABLE)
+    return _Table.from_pretrained(start, freeze=False, sparse=rows > LARGE_TABLE)
 
 
 def time_bucket(seconds: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from mbbench.conversion.contracts import Wanted
 from mbbench.conversion.embeddings import ItemEmbedding
 from mbbench.conversion.padding import one_rectangle
 from mbbench.data.arrays import ranges, starts_of
+from mbbench.training.device import to_device
 
 _EVENTS_PER_CHUNK = 4096  # keeps the hash bits in cache
 
@@ -47,9 +48,9 @@ class Retrieval(nn.Module):
         order = distance.long() * 3 * longest + tie_break
         order.masked_fill_(~padding.real[0], torch.iinfo(torch.int64).max)
         columns = order.topk(self.top_k, largest=False, sorted=False).indices.sort().values
-        rows = columns + torch.from_numpy(starts_of(lengths)).to(device)[:, None]
+        rows = columns + to_device(starts_of(lengths), device)[:, None]
         counts = lengths.clip(max=self.top_k)
-        real = torch.from_numpy(ranges(np.arange(len(batch)) * self.top_k, counts)).to(device)
+        real = to_device(ranges(np.arange(len(batch)) * self.top_k, counts), device)
         return Wanted(rows.flatten().index_select(0, real), counts)
 
     def _bits(self, embeddings: Tensor) -> Tensor:

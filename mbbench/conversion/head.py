@@ -12,6 +12,7 @@ from mbbench.conversion.batches import Batch, Sizes
 from mbbench.conversion.embeddings import table
 from mbbench.conversion.padding import one_rectangle
 from mbbench.conversion.settings import BackboneConfig, NetworkConfig
+from mbbench.training.rows import take_rows
 
 
 class TargetAttention(nn.Module):
@@ -34,8 +35,8 @@ class TargetAttention(nn.Module):
         padding = one_rectangle(counts, candidate.device)
         bias = torch.where(padding.real[0], 0.0, -torch.inf).unsqueeze(1)
         if self.match:
-            events = events + self.relation(relation)
-            bias = bias + padding.pad(self.relation_bias(relation))[0].mT
+            events = events + take_rows(self.relation.weight, relation)
+            bias = bias + padding.pad(take_rows(self.relation_bias.weight, relation))[0].mT
         rows = torch.cat([self.empty.expand(len(counts), 1, -1), *padding.pad(events)], dim=1)
         query = self.query(candidate).unflatten(1, (self.heads, -1))
         return self.output(attend_once(query, rows, self.key, self.value, F.pad(bias, (1, 0))))

@@ -1,10 +1,29 @@
 """Pieces that several encoders share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+
+class _Relu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        ctx.mark_dirty(rows)
+        ctx.save_for_backward(rows.relu_())
+        return rows
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        return torch.ops.aten.threshold_backward(
+            upstream, *ctx.saved_tensors, 0, grad_input=upstream
+        )
+
+
+def hidden_relu(rows: Tensor) -> Tensor:
+    """A ReLU between two linear maps. It overwrites both its input and its incoming gradient."""
+    return _Relu.apply(rows)
 
 
 class PostNorm(nn.Module):
@@ -15,7 +34,7 @@ class PostNorm(nn.Module):
         width: int,
         ffn_ratio: int,
         dropout: float,
-        activation: Callable[[Tensor], Tensor] = torch.relu_,
+        activation: Callable[[Tensor], Tensor] = hidden_relu,
     ) -> None:
         super().__init__()
         self.attention_norm, self.ffn_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -29,6 +48,47 @@ class PostNorm(nn.Module):
         return self.ffn_norm(rows + self.dropout(self.contract(hidden)))
 
 
+class _TypedProduct(torch.autograd.Function):
+    """Every product writes into its place, so that nothing is concatenated."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, weight: Tensor, bias: Tensor | None, counts: list[int], *parts: Tensor
+    ) -> Tensor:
+        ctx.counts, ctx.has_bias = counts, bias is not None
+        ctx.save_for_backward(weight, *parts)
+        mapped = weight.new_empty(sum(counts), weight.shape[2])
+        outputs, blocks = mapped.split(counts), weight.split([part.shape[1] for part in parts], 1)
+        for number, (part, block) in enumerate(zip(parts, blocks, strict=True)):
+            for kind, (rows, output) in enumerate(zip(part.split(counts), outputs, strict=True)):
+                if not counts[kind]:
+                    continue
+                if number:
+                    output.addmm_(rows, block[kind])
+                elif bias is None:
+                    torch.mm(rows, block[kind], out=output)
+                else:
+                    torch.addmm(bias[kind], rows, block[kind], out=output)
+        return mapped
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (weight, *parts), counts = ctx.saved_tensors, ctx.counts
+        of_weight, of_parts = torch.empty_like(weight), [torch.empty_like(part) for part in parts]
+        by_type, widths = upstream.contiguous().split(counts), [part.shape[1] for part in parts]
+        blocks = zip(weight.split(widths, 1), of_weight.split(widths, 1), strict=True)
+        for part, of_part, (block, of_block) in zip(parts, of_parts, blocks, strict=True):
+            each = by_type, part.mT.split(counts, 1), of_part.split(counts), block.mT, of_block
+            for gradient, columns, of_rows, matrix, of_matrix in zip(*each, strict=True):
+                if len(gradient):
+                    torch.mm(gradient, matrix, out=of_rows)
+                    torch.mm(columns, gradient, out=of_matrix)
+                else:
+                    of_matrix.zero_()
+        of_bias = torch.stack([gradient.sum(0) for gradient in by_type]) if ctx.has_bias else None
+        return of_weight, of_bias, None, *of_parts
+
+
 class TypedLinear(nn.Module):
     """A linear map with its own weights for each type of row: one matrix product per type."""
 
@@ -38,13 +98,21 @@ class TypedLinear(nn.Module):
         self.weight = nn.Parameter(torch.empty(types, inputs, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(types, outputs)) if bias else None
 
-    def forward(self, rows: Tensor, sorted_types: Tensor) -> Tensor:
-        """The rows must be in order of their types."""
-        kind = rows.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else rows.dtype
-        types = torch.arange(len(self.weight), device=rows.device)
-        ends = torch.searchsorted(sorted_types, types, right=True, out_int32=True)
-        mapped = F.grouped_mm(rows.to(dtype), self.weight.to(dtype), offs=ends)
-        return (
-            mapped if self.bias is None else mapped + F.embedding(sorted_types, self.bias.to(dtype))
+    def forward(self, counts: Sequence[int], *parts: Tensor) -> Tensor:
+        """The input is `parts` side by side, in order of type, with `counts` rows of each type.
+
+        A map of one type takes the counts of any number.
+        """
+        counts = [sum(counts)] if len(self.weight) == 1 else list(counts)
+        dtype = product_dtype(self.weight)
+        bias = None if self.bias is None else self.bias.to(dtype)
+        return _TypedProduct.apply(
+            self.weight.to(dtype), bias, counts, *(p.to(dtype) for p in parts)
         )
+
+
+def product_dtype(like: Tensor) -> torch.dtype:
+    """What autocast would turn a matrix product's inputs into."""
+    kind = like.device.type
+    casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if casts else like.dtype

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mbbench.data.arrays import ranges
+from mbbench.training.device import to_device
 
 
 class _Move(torch.autograd.Function):
@@ -26,8 +27,8 @@ class _Route:
     """Gathers rows by index, with zeros where the index is -1."""
 
     def __init__(self, source: np.ndarray, device: torch.device) -> None:
-        self.source = torch.from_numpy(source.clip(min=0)).to(device)
-        self.empty = torch.from_numpy(np.flatnonzero(source < 0)).to(device)
+        self.source = to_device(source.clip(min=0), device)
+        self.empty = to_device(np.flatnonzero(source < 0), device)
 
     def __call__(self, rows: Tensor) -> Tensor:
         if len(rows) == 0:
@@ -70,7 +71,7 @@ class Padding:
         self._routes = _Route(row_of_slot, device), _Route(slot_of_row, device)
         self._unmoved = np.array_equal(row_of_slot, np.arange(slots))
         self.has_padding = slots > len(slot_of_row)
-        self.real = self._rectangles(torch.from_numpy(row_of_slot >= 0).to(device))
+        self.real = self._rectangles(to_device(row_of_slot >= 0, device))
         """Per rectangle, shape (histories, width): False at padding."""
         self.slots = self._routes[1].source
         """Each packed row's place in the rectangles, flattened and laid end to end."""

@@ -119,11 +119,13 @@ def _refuse_cut_values(staged: Staged, behaviors: list[str]) -> None:
         recent = slice(max(part.first_row, last - 10_000), last)
         lengths = pc.utf8_length(pc.utf8_trim_whitespace(staged.text("timestamp")[recent]))
         shortest, longest = (length or 0 for length in pc.min_max(lengths).as_py().values())
-        suspect = time.isdigit() or (cut["timestamp"] and shortest == longest)
-        if suspect and len(time) < shortest and shortest >= 10:
+        numbers = time.isdigit() and staged.value("timestamp", last - 1).isdigit()
+        suspect = numbers or (cut["timestamp"] and shortest == longest)
+        if suspect and 0 < len(time) < shortest and shortest >= 10:
             raise InputError(f"{staged.where(last)}: the time {time!r} is cut short")
         if (
             cut["behavior"]
+            and behavior
             and any(other != behavior and other.startswith(behavior) for other in behaviors)
             and pc.sum(pc.equal(staged.text("behavior"), behavior)).as_py() == 1
         ):

@@ -7,7 +7,7 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
@@ -22,6 +22,7 @@ from mbbench.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".inter")
 ROWS_PER_BATCH = 2**19
+_NOT_JSON = "expected a whole JSON object on each line"
 
 
 def kind_of(path: Path) -> str:
@@ -78,8 +79,8 @@ class UntidyLinesError(InputError):
 def _refusal(name: str, text: str) -> InputError:
     if "state machine reached an invalid state" in text or re.search(r"Line: [ \t]+\r?\n", text):
         return UntidyLinesError(f"{name}: a stray quote or line break")
-    if line := re.search(r"Malformed JSON.* in line (\d+): (.*)", text):
-        return InputError(f"{name}, line {line[1]}: not a whole JSON object: {line[2].strip()}")
+    if malformed := re.search(r'Malformed JSON in file "(.*)", at byte', text):
+        return InputError(f"{name}, line {_first_bad_line(Path(malformed[1]))}: {_NOT_JSON}")
     line = re.search(r"CSV Error on Line: (\d+)", text)
     if not line:
         return InputError(f"{name}: {text.splitlines()[0]}")
@@ -92,6 +93,16 @@ def _refusal(name: str, text: str) -> InputError:
     else:
         cause = text.partition("Possible")[0].strip().splitlines()[-1]
     return InputError(f"{name}, line {line[1]}: {cause}")
+
+
+def _first_bad_line(path: Path) -> int:
+    """DuckDB's own number can be one too high."""
+    number = 0
+    with path.open("rb") as lines, suppress(ValueError):
+        for line in lines:
+            number += 1
+            json.loads(line.strip() or "{}")
+    return number
 
 
 Source: TypeAlias = Path | pa.Table
@@ -175,7 +186,7 @@ class Reader:
         try:
             values = json.loads(first).items()
         except (ValueError, AttributeError):
-            raise InputError(f"{name}: expected a whole JSON object on each line") from None
+            raise InputError(f"{name}: {_NOT_JSON}") from None
         with open_text(path) as lines:
             if lines.buffer.read(3) == b"\xef\xbb\xbf":  # DuckDB's JSON reader stops at this mark
                 with (unmarked := self._new_file()).open("wb") as file:

@@ -109,7 +109,8 @@ def _start(work: bytes, threads: int) -> tuple[BaseProcess, Connection]:
     # glibc hands large blocks back to the system and faults them in again at every step, which
     # costs a tenth of a step. These keep them. They are read when the fork server starts.
     os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
-    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**30))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**40))
+    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")  # fewer, larger pages
     context = multiprocessing.get_context("forkserver")
     # Imported once, in the server, these spare every run several seconds.
     jobs = [path.partition(":")[0] for path in JOBS.values()]

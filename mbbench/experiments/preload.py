@@ -4,4 +4,6 @@ import signal
 
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches it too, perhaps within an import
 
-import torch._dynamo  # noqa: E402, F401  # an optimizer's first step imports it
+from numba.core.registry import cpu_target  # noqa: E402
+
+cpu_target.target_context.refresh()  # every run's first kernel would spend half a second on this

@@ -2,7 +2,8 @@
 
 from mbbench.config import Config, OneOrMore
 from mbbench.errors import InputError
-from mbbench.ranking.contracts import Batch, EmbeddingRanker, Ranker, SideLinear
+from mbbench.ranking.bpr import Batch
+from mbbench.ranking.contracts import EmbeddingRanker, Ranker, SideLinear
 from mbbench.ranking.data import Training
 from mbbench.ranking.graph import Nodes, Operator, degree_normalised, light_convolution, reciprocal
 from mbbench.ranking.ranks import Scores

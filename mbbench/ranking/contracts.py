@@ -6,16 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from mbbench.config import Config
 from mbbench.errors import InputError, unknown
+from mbbench.ranking.bpr import Batch
 from mbbench.ranking.data import Training
 from mbbench.ranking.graph import Nodes
 from mbbench.ranking.ranks import Scores
-from mbbench.ranking.samplers import Sampler, Triples
+from mbbench.ranking.samplers import Sampler
 from mbbench.ranking.settings import CascadeConfig, RankerConfig
-from mbbench.training.device import to_device
 from mbbench.training.model import LogRange, Model, SearchSpace
 from mbbench.training.optimizer import LARGE_TABLE
 
@@ -52,29 +51,6 @@ class Ranker(Model, ABC):
         raise NotImplementedError
 
 
-class Batch:
-    """Triples, as indexes into the distinct nodes that they mention."""
-
-    def __init__(self, triples: Triples, users: int, device: torch.device) -> None:
-        mentioned = np.c_[triples.user, users + triples.positive, users + triples.negatives]
-        index, places = np.unique(mentioned, return_inverse=True)
-        self.nodes = Nodes(index, int(np.searchsorted(index, users)))
-        self.places = to_device(places.reshape(mentioned.shape), device)
-        """Shape (triple, 2 + negatives): the user, the positive, the negatives."""
-
-    def bpr(self, vectors: Tensor) -> Tensor:
-        """`vectors` has a row per node."""
-        rows = vectors.index_select(0, self.places.flatten()).unflatten(0, self.places.shape)
-        user, items = rows.split([1, rows.shape[1] - 1], dim=1)
-        scores = (user * items).sum(2)
-        return F.softplus(scores[:, 1:] - scores[:, :1]).mean()
-
-    def squared_norms(self, vectors: Tensor, user_weight: float = 1) -> Tensor:
-        """The mean of ‖user‖² + ‖positive‖² + ‖negative‖²."""
-        norms = vectors.square().sum(1)[self.places].mean(0)
-        return user_weight * norms[0] + norms[1] + norms[2:].mean()
-
-
 class EmbeddingRanker(Ranker):
     """Scores by the inner product of final user and item vectors, and trains by BPR."""
 
@@ -104,7 +80,7 @@ class EmbeddingRanker(Ranker):
         return self.config.penalty * norms / (self.data.items + 1)
 
     def draw(self, sampler: Sampler, rng: np.random.Generator) -> Batch:
-        return Batch(sampler.draw(rng, self.batch_size), self.data.users, self.table.device)
+        return Batch(sampler.draw(rng, self.batch_size), self.data.users)
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         batch = self.draw(self.sampler, rng)
@@ -117,7 +93,8 @@ class EmbeddingRanker(Ranker):
     def scorer(self) -> Scores:
         final = self.embed(Nodes(None, self.data.users), self.table)
         users, items = final.split([self.data.users, self.data.items])
-        return lambda chosen: users[chosen] @ items.T
+        # This way round, the product runs twice as fast on a CPU.
+        return lambda chosen: (items @ users[chosen].T).T
 
 
 class SideLinear(nn.Module):

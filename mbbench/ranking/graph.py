@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,12 @@ from scipy.sparse import block_array, csr_array, diags_array
 from torch import Tensor
 from torch.nn import functional as F
 
+from mbbench.ranking.tiles import NARROW, Tiles
 from mbbench.training.device import to_device
+from mbbench.training.kernels import has_kernels, threads
+from mbbench.training.rows import add_rows_, take_rows
+
+_FEWEST_TILED = 50_000  # entries; a smaller matrix does not repay the kernel's first call
 
 
 def reciprocal(values: np.ndarray) -> np.ndarray:
@@ -39,10 +43,10 @@ class _Product(torch.autograd.Function):
 class Operator:
     """`operator(rows)` is matrix @ rows. Its backward pass is a product with the transpose."""
 
-    def __init__(self, matrix: csr_array) -> None:
-        self.matrix = matrix
-        self._cuts = [0, matrix.shape[0]]
-        self._on_device: dict[torch.device, list[tuple[Tensor, Tensor, Tensor]]] = {}
+    def __init__(self, matrix: csr_array, reused: bool = True) -> None:
+        """A matrix that serves for only one step is not worth arranging into tiles."""
+        self.matrix, self._reused = matrix, reused
+        self._bags: dict[torch.device, list[Tensor]] = {}
 
     @classmethod
     def of_graph(cls, interactions: csr_array) -> "Operator":
@@ -50,51 +54,45 @@ class Operator:
         half = degree_normalised(interactions)
         operator = cls(block_array([[None, half], [half.T.tocsr(), None]], format="csr"))
         operator.T = operator
-        # Threads share a product's rows equally, and an item's row is far longer than a user's.
-        operator._cuts.insert(1, interactions.shape[0])
         return operator
 
     @cached_property
     def T(self) -> "Operator":
-        return Operator(self.matrix.T.tocsr())
+        return Operator(self.matrix.T.tocsr(), self._reused)
 
     def __call__(self, rows: Tensor) -> Tensor:
         return _Product.apply(rows, self)
 
     def at(self, rows: np.ndarray | None) -> "Operator":
         """The operator that gives only these rows of the product."""
-        return self if rows is None else Operator(self.matrix[rows])
+        return self if rows is None else Operator(self.matrix[rows], reused=False)
 
-    def multiply(self, rows: Tensor) -> Tensor:
-        """`embedding_bag` is the same sum as a CSR product, and twice as fast as torch's."""
-        if rows.device not in self._on_device:
-            self._on_device[rows.device] = [
-                self._bags(*cut, rows.device) for cut in pairwise(self._cuts)
-            ]
-        rows = rows.detach().contiguous()
-        parts = [
-            F.embedding_bag(
-                columns,
-                rows,
-                offsets,
-                mode="sum",
-                per_sample_weights=weights,
-                include_last_offset=True,
-            )
-            for columns, offsets, weights in self._on_device[rows.device]
-        ]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+    @cached_property
+    def _tiles(self) -> Tiles:
+        return Tiles(self.matrix, threads())
 
-    def _bags(self, start: int, stop: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-        offsets = self.matrix.indptr[start : stop + 1]
-        entries = slice(offsets[0], offsets[-1])
-        arrays = (
-            self.matrix.indices[entries],
-            offsets - offsets[0],
-            self.matrix.data[entries].astype(np.float32, copy=False),
+    def multiply(self, rows: Tensor, plus: Tensor | None = None) -> Tensor:
+        """matrix @ rows + plus, outside autograd."""
+        rows, (height, width) = rows.detach().contiguous(), self.matrix.shape
+        if rows.dim() != 2 or len(rows) != width:
+            raise ValueError(f"the operator takes {width} rows, not the shape {tuple(rows.shape)}")
+        tiled = self._reused and self.matrix.nnz >= _FEWEST_TILED and rows.shape[1] % NARROW == 0
+        if tiled and has_kernels(rows):
+            totals = rows.new_empty(height, rows.shape[1])
+            totals.zero_() if plus is None else totals.copy_(plus.detach())
+            threads()
+            self._tiles.add_product(totals.numpy(), rows.numpy())
+            return totals
+        if rows.device not in self._bags:
+            matrix = self.matrix
+            arrays = matrix.indices, matrix.indptr, matrix.data.astype(np.float32, copy=False)
+            self._bags[rows.device] = [to_device(array, rows.device) for array in arrays]
+        columns, starts, weights = self._bags[rows.device]
+        # The same sum as a CSR product, and twice as fast as torch's.
+        totals = F.embedding_bag(
+            columns, rows, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
-        columns, starts, weights = (to_device(array, device) for array in arrays)
-        return columns, starts, weights
+        return totals if plus is None else totals.add_(plus.detach())
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,33 @@ class Nodes:
         if self.index is None:
             return rows
         index = to_device(self.index, rows.device)
-        return F.embedding(index, rows, sparse=True) if sparse else rows.index_select(0, index)
+        return F.embedding(index, rows, sparse=True) if sparse else take_rows(rows, index)
+
+
+def _powers(graph: Operator, rows: Tensor, highest: int) -> Tensor:
+    """X + AX + ... + AⁿX, by Horner's rule."""
+    total = rows
+    for _ in range(highest):
+        total = graph.multiply(total, plus=rows)
+    return total
+
+
+class _LightConvolution(torch.autograd.Function):
+    """Its backward pass is the same sum over the transpose, so no layer is kept or added twice."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, graph: Operator, layers: int, nodes: Nodes) -> Tensor:
+        ctx.graph, ctx.layers, ctx.nodes, ctx.last = graph, layers, nodes, graph.at(nodes.index)
+        earlier = _powers(graph, rows, layers - 1)
+        return ctx.last.multiply(earlier, plus=nodes.take(rows)).div_(layers + 1)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
+        share, graph = upstream / (ctx.layers + 1), ctx.graph.T
+        if ctx.nodes.index is None:
+            return _powers(graph, share, ctx.layers), None, None, None
+        spread = _powers(graph, ctx.last.T.multiply(share), ctx.layers - 1)
+        return add_rows_(spread, to_device(ctx.nodes.index, share.device), share), None, None, None
 
 
 def light_convolution(
@@ -118,9 +142,4 @@ def light_convolution(
 ) -> Tensor:
     """The mean of `rows` and its first `layers` propagations, at `nodes` (default: all)."""
     nodes = nodes or Nodes(None, 0)
-    if layers == 0:
-        return nodes.take(rows)
-    total = rows
-    for _ in range(layers - 1):
-        total = rows + graph(total)  # Horner's rule: X + A(X + A(X + ...))
-    return (nodes.take(rows) + graph.at(nodes.index)(total)) / (layers + 1)
+    return _LightConvolution.apply(rows, graph, layers, nodes) if layers else nodes.take(rows)

@@ -4,18 +4,22 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from numba import njit
 from scipy.sparse import csr_array
 from torch import Tensor
+
+from mbbench.training.kernels import has_kernels
 
 Scores = Callable[[np.ndarray], Tensor]
 """From users to a new tensor of their scores for every item."""
 
-SCORES_PER_CHUNK = {"cpu": 2**21, "cuda": 2**27}
+SCORES_PER_CHUNK = {"cpu": 2**20, "cuda": 2**27}
 _FEWEST_USERS = 32  # fewer would read the item table for too little arithmetic
 
 
 def users_per_chunk(interactions: csr_array, device_kind: str) -> int:
-    return max(_FEWEST_USERS, SCORES_PER_CHUNK[device_kind] // interactions.shape[1])
+    fitting = SCORES_PER_CHUNK[device_kind] // interactions.shape[1]
+    return max(1, fitting // _FEWEST_USERS) * _FEWEST_USERS
 
 
 def count_ranks(
@@ -25,24 +29,71 @@ def count_ranks(
 
     A pair that is itself masked can never be recommended, and gets a rank past any cutoff.
     """
-    size = users_per_chunk(masked, device.type)
-    # Small results kept per chunk would pin the freed heap between them, and memory would grow.
-    counts = torch.empty(3, len(user), device=device)
+    size, counts = users_per_chunk(masked, device.type), np.zeros((3, len(user)), np.int32)
+    user, item = user.astype(np.int64), item.astype(np.int64)
     for start in range(0, len(user), size):
-        users, row = np.unique(user[start : start + size], return_inverse=True)
+        pairs = slice(start, start + size)
+        users, row = np.unique(user[pairs], return_inverse=True)
         scores = scores_of(users)
-        checksum = scores.sum(1)
-        scores[masked[users].nonzero()] = -torch.inf
+        if scores.shape != (len(users), masked.shape[1]):
+            raise ValueError(f"the scores have the shape {tuple(scores.shape)}, not users by items")
         if not np.array_equal(row, np.arange(len(users))):
-            scores, checksum = scores[row], checksum[row]
-        own = scores[np.arange(len(row)), item[start : start + size]].unsqueeze(1)
-        # Comparing into floats lets the sums vectorise.
-        above = torch.gt(scores, own, out=torch.empty_like(scores)).sum(1)
-        counts[:, start : start + size] = torch.stack([above, scores.eq_(own).sum(1), checksum])
-    above, tied, checksums = counts.cpu().numpy()
-    if not np.isfinite(checksums).all():
+            scores = scores[row]
+        if has_kernels(scores):
+            by_item = scores.T.is_contiguous()
+            values = (scores.T if by_item else scores.contiguous()).detach().numpy()
+            counts[:, pairs] = _count(
+                values, by_item, user[pairs], item[pairs], masked.indptr, masked.indices
+            )
+        else:
+            counts[:, pairs] = _count_in_torch(scores, item[pairs], masked[user[pairs]])
+    above, tied, not_finite = counts.astype(np.int64)
+    if not_finite.any():
         raise ArithmeticError("the model gave a score that is not finite")
-    hidden = masked[user.copy(), item.copy()] > 0  # SciPy rejects large unpickled index arrays
-    return np.where(hidden, 2**31, above).astype(np.int64), np.where(hidden, 1, tied).astype(
-        np.int64
-    )
+    hidden = masked[user, item] > 0
+    return np.where(hidden, 2**31, above), np.where(hidden, 1, tied)
+
+
+def _count_in_torch(scores: Tensor, item: np.ndarray, masked: csr_array) -> np.ndarray:
+    own, not_finite = scores[np.arange(len(item)), item].unsqueeze(1), (~scores.isfinite()).sum(1)
+    scores = scores if scores.is_floating_point() else scores.double()
+    scores[masked.nonzero()] = -torch.inf
+    return torch.stack([(scores > own).sum(1), (scores == own).sum(1), not_finite]).cpu().numpy()
+
+
+@njit(cache=True)
+def _count(
+    values: np.ndarray,
+    by_item: bool,
+    user: np.ndarray,
+    item: np.ndarray,
+    masked_starts: np.ndarray,
+    masked_items: np.ndarray,
+) -> np.ndarray:
+    """One pass over the scores, in the order that they lie in memory."""
+    scores, counts = values.T if by_item else values[:, :], np.zeros((3, len(user)), np.int32)
+    above, tied, not_finite = counts[0], counts[1], counts[2]
+    own, largest = np.empty(len(user), np.float32), np.finfo(np.float32).max
+    for pair in range(len(user)):
+        own[pair] = scores[pair, item[pair]]
+        for other in masked_items[masked_starts[user[pair]] : masked_starts[user[pair] + 1]]:
+            above[pair] -= scores[pair, other] > own[pair]
+            tied[pair] -= scores[pair, other] == own[pair]
+    for outer in range(len(values)):
+        line, bad = values[outer], False
+        for k in range(len(line)):
+            bad |= not abs(line[k]) <= largest
+        not_finite[0] |= bad
+        if by_item:
+            for k in range(len(line)):
+                above[k] += line[k] > own[k]
+            for k in range(len(line)):
+                tied[k] += line[k] == own[k]
+        else:
+            greater = equal = 0
+            for k in range(len(line)):
+                greater += line[k] > own[outer]
+                equal += line[k] == own[outer]
+            above[outer] += greater
+            tied[outer] += equal
+    return counts

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numba import njit
 from scipy.sparse import csr_array
-
-from mbbench.data.arrays import pair_key
 
 
 @dataclass(frozen=True)
@@ -25,22 +24,34 @@ class Sampler(Protocol):
     def draw(self, rng: np.random.Generator, count: int) -> Triples: ...
 
 
+@njit(cache=True)
+def _nth_free(starts: np.ndarray, taken: np.ndarray, user: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """The n-th free item is n plus the taken items with at most n free ones before them."""
+    items = np.empty_like(n)
+    for row, column in np.ndindex(n.shape):
+        first = low = starts[user[row]]
+        high = starts[user[row] + 1]
+        while low < high:
+            middle = (low + high) // 2
+            if taken[middle] - (middle - first) <= n[row, column]:
+                low = middle + 1
+            else:
+                high = middle
+        items[row, column] = n[row, column] + low - first
+    return items
+
+
 class _Complement:
     """Draws uniformly from the items that are not in a user's row."""
 
     def __init__(self, excluded: csr_array) -> None:
         excluded = excluded if excluded.has_sorted_indices else excluded.sorted_indices()
-        self.starts, lengths = excluded.indptr, np.diff(excluded.indptr)
-        self.free = excluded.shape[1] - lengths
-        user = np.repeat(np.arange(len(lengths)), lengths)
-        free_before = excluded.indices - (np.arange(len(user)) - self.starts[user])
-        self.keys = pair_key(user, free_before)
+        self.starts, self.taken = excluded.indptr.astype(np.int64), excluded.indices
+        self.free = excluded.shape[1] - np.diff(self.starts)
 
     def draw(self, rng: np.random.Generator, user: np.ndarray, each: int) -> np.ndarray:
-        """The n-th free item is n plus the excluded items with at most n free ones before them."""
-        user = user[:, None]
-        n = rng.integers(self.free[user], size=(len(user), each))
-        return n + np.searchsorted(self.keys, pair_key(user, n), side="right") - self.starts[user]
+        n = rng.integers(self.free[user, None], size=(len(user), each))
+        return _nth_free(self.starts, self.taken, user, n)
 
 
 class ByPair:

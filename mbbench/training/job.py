@@ -107,4 +107,4 @@ class Job(ABC):
     @property
     def smallest_workload(self) -> int:
         """The fewest samples whose step runs at a full batch's rate and needs its memory."""
-        return self.model.config.batch_size
+        return getattr(self.model.config, "batch_size", 1)

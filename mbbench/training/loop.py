@@ -159,7 +159,7 @@ class _StageRun:
         groups = {
             "model": self.job.model.state_dict(),
             "best": self.best_weights,
-            "optimizer": self.optimizer.state(),
+            "optimizer": self.optimizer.state,
             "random": self.job.device.random_state(),
             "loss": {"sum": self.loss},
         }

@@ -105,10 +105,9 @@ def test_speed(cli, tmp_path):
     cli("report --output out")
     assert (tmp_path / "out" / "speed-memory.png").is_file()
 
-    [row] = json.loads(cli("speed --models mba --data shop.csv --seconds 0 --format json").out)[
-        "rows"
-    ]
-    assert row["batch"] == 1024 and "length" not in row
+    result = cli("speed --models mba,popular --data shop.csv --seconds 0 --format json")
+    trained, fixed = json.loads(result.out)["rows"]
+    assert trained["batch"] == 1024 and "length" not in trained and fixed["infer_samples_per_s"]
 
 
 def test_data_stats(cli):
@@ -128,7 +127,7 @@ def test_models_lists_every_model(cli):
 
 @pytest.mark.parametrize("name", ["table1", "table1-long", "topn"])
 def test_built_in_suites_name_real_models(name):
-    assert len(load_suite(name).rows()) == 10
+    assert len(load_suite(name).rows()[0]) == 10
 
 
 @pytest.mark.parametrize(
@@ -160,6 +159,18 @@ def test_built_in_suites_name_real_models(name):
         ("sweep depth --models din", "no layers"),
         ("ablate counts", "no named ablations"),
         ("speed --lengths 0", "positive whole numbers"),
+        ("run --shard 3/2", "takes I/N"),
+        ("run --tuned --data shop.csv", "is not tuned"),
+        ("run --models missing.py:Model", "missing.py: no such file"),
+        ("run --models bad.py:Model", "ZeroDivisionError: division by zero (bad.py, line 2)"),
+        ("run --models os:getcwd", "must subclass"),
+        ("run --funnel view,buy", "need --data"),
+        ("run --data beibei", "mbbench data fetch beibei"),
+        ("run --set length=100000", "length: Input should be less"),
+        ("tune --suite topn --models popular --data shop.csv", "setting left to search"),
+        ("predict shop.csv", "holds no conversion table"),
+        ("recommend --output top.xlsx", "must end in .csv or .parquet"),
+        ("import shop.csv", "holds no table"),
         ("report", "nothing to report"),
         ("data simulate shop.csv", "exists"),
     ],
@@ -167,6 +178,7 @@ def test_built_in_suites_name_real_models(name):
 def test_bad_input_exits_2_with_one_message(cli, tmp_path, command, cause):
     (tmp_path / "bad.csv").write_text("1,2,3,pv,4\n1,2\n")
     (tmp_path / "bad.toml").write_text("models = = []\n")
+    (tmp_path / "bad.py").write_text("x = 0\n1 / x\n")
     result = cli(command)
     assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
     assert cause in result.err and not (tmp_path / "results").exists()

@@ -4,13 +4,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 
+from mbbench.checks.runner import check_model
 from mbbench.conversion import job as job_module
 from mbbench.conversion.samples import Protocol, make_samples
 from mbbench.experiments.registry import model_class
-from mbbench.training.loop import make_optimizer, step, train
+from mbbench.training.loop import step, train
+from mbbench.training.optimizer import Optimizer
 from tests.helpers import (
     CONVERSION_MODELS,
     ENCODERS,
@@ -30,7 +31,12 @@ every_encoder = pytest.mark.parametrize("name", [name for name in ENCODERS if na
 def take_steps(job, samples):
     for stage in job.model.stages():
         job.model.train()
-        assert step(job, make_optimizer(stage), samples).isfinite()
+        assert step(job, Optimizer(stage), samples).isfinite()
+
+
+@every_model
+def test_passes_the_public_checks(name):
+    assert [v for v in check_model(name, {}, "cpu") if v.status != "passed"] == []
 
 
 @every_model
@@ -64,17 +70,6 @@ def test_wanted_positions_equal_encoding_everything(name):
     samples = samples_of_lengths(LENGTHS)
     scores = [conversion_job(name, positions=way).logits(samples) for way in ("wanted", "every")]
     np.testing.assert_allclose(*scores, atol=2e-6)
-
-
-@every_model
-def test_save_and_load(name):
-    saved, loaded = conversion_job(name), conversion_job(name, seed=1)
-    samples = samples_of_lengths(LENGTHS)
-    take_steps(saved, samples)
-    loaded.model.load_state_dict(
-        safetensors.torch.load(safetensors.torch.save(saved.model.state_dict()))
-    )
-    assert np.array_equal(saved.logits(samples), loaded.logits(samples))
 
 
 @every_model
@@ -128,8 +123,15 @@ def test_every_setting_changes_something(name):
         return job.logits(samples)
 
     config, usual = small_config(name), outcome()
-    # The loop's tests cover the first four; `positions` changes only the cost.
-    elsewhere = {"batch_size", "epochs", "patience", "negative_share", "positions"}
+    # The loop's tests cover the first five; `positions` changes only the cost.
+    elsewhere = {
+        "batch_size",
+        "epochs",
+        "patience",
+        "validate_every",
+        "negative_share",
+        "positions",
+    }
     for key, field in type(config).model_fields.items():
         if key not in elsewhere:
             assert not np.array_equal(

@@ -57,14 +57,19 @@ def test_stray_times_do_not_move_the_end():
 
 
 def test_a_log_too_short_to_label_is_refused():
-    log = log_of([(1, n, 1, "pv", 1_500_000_000 + n) for n in range(100)])
+    log = log_of([(1, n, 1, "pv" if n else "buy", 1_500_000_000 + n) for n in range(100)])
     with pytest.raises(InputError, match="none can be labelled"):
         ConversionJob.prepare(log, Protocol())
 
 
 def test_a_split_without_conversions_is_refused():
     log = shop_data().log
+    late = np.where(log.time > log.end - 60 * HOUR, log.behavior, 0)
     with pytest.raises(InputError, match=r"0 of the .* train split"):
+        ConversionJob.prepare(
+            replace(log, behavior=late), Protocol(cuts=("2017-11-28", "2017-12-02"))
+        )
+    with pytest.raises(InputError, match="no 'buy' events"):
         ConversionJob.prepare(replace(log, behavior=log.behavior * 0), Protocol())
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from mbbench.conversion.samples import Protocol, make_samples
 from mbbench.data import simulator
-from mbbench.data.simulator import Shop
-from mbbench.data.sources import open_dataset, simulated_dataset, simulated_log, write_simulation
+from mbbench.data.simulator import Shop, write_simulation
+from mbbench.data.sources import open_dataset, simulated_dataset, simulated_log
 from mbbench.experiments.dataset_facts import dataset_facts
 
 
@@ -36,11 +36,12 @@ def test_known_probabilities_are_calibrated():
 
 @pytest.mark.parametrize("effect", simulator.EFFECTS)
 def test_every_effect_is_planted(effect, monkeypatch):
-    planted = simulated_log(Shop(events=5000, items=5000)).probability.sum()
+    def total():
+        return next(simulator.simulate(Shop(events=5000, items=5000))).to_pandas().iloc[:, -1].sum()
+
+    planted = total()
     monkeypatch.setitem(simulator.EFFECTS, effect, 0)
-    assert simulated_log(Shop(events=5000, items=5000)).probability.sum() != pytest.approx(
-        planted, rel=0.002
-    )
+    assert total() != pytest.approx(planted, rel=0.002)
 
 
 @pytest.mark.parametrize("events", [1, 7, 2500])

@@ -9,17 +9,17 @@ import pytest
 import safetensors.torch
 
 from mbbench.conversion.samples import Protocol, make_samples
-from mbbench.experiments.keys import source_digest
-from mbbench.experiments.run import Run
+from mbbench.experiments.run import Run, model_source
 from mbbench.experiments.store import Store
 from mbbench.files import atomic
+from mbbench.keys import source_digest
 from mbbench.training.device import Device
 from tests.helpers import shop_data, small_config
 
 
 @pytest.fixture
 def run():
-    return Run("tga", small_config("tga", epochs=3), shop_data(), 0, Device())
+    return Run("tga", small_config("tga", epochs=3), shop_data(), 0, Device(), model_source("tga"))
 
 
 def test_a_key_covers_every_input(run):
@@ -29,10 +29,11 @@ def test_a_key_covers_every_input(run):
         replace(run, data=shop_data(events=8001)),
         replace(run, data=make_samples(run.data.log, Protocol(length=300, window=23))),
         replace(run, seed=1),
+        replace(run, source="edited"),
         replace(run, device=Device("cpu", "bf16")),
     ]
     assert replace(run).key == run.key
-    assert len({run.key, *(other.key for other in others)}) == 7
+    assert len({run.key, *(other.key for other in others)}) == 8
 
 
 def test_the_source_hash_follows_imports_and_nothing_else(tmp_path, monkeypatch):
@@ -51,7 +52,7 @@ def test_the_source_hash_follows_imports_and_nothing_else(tmp_path, monkeypatch)
 
     def after_editing(name):
         (tmp_path / "zoo" / f"{name}.py").write_text("x = 2")
-        return source_digest.__wrapped__("zoo.model")
+        return source_digest("zoo.model")
 
     before = source_digest("zoo.model")
     assert after_editing("other") == before != after_editing("base")
@@ -61,10 +62,10 @@ def test_stored_weights_give_the_recorded_validation_score(run, tmp_path):
     store = Store(tmp_path)
     run.perform(store)
     record, job = store.run(run.key), replace(run, seed=5).create_job()
-    safetensors.torch.load_model(job.model, store.weights(run.key))
+    safetensors.torch.load_model(job.model, store.weights(record))
     assert job.measure(job.examples("validation")) == record.metrics["validation"]
     assert record.metrics["validation"]["auc"] == max(point["score"] for point in record.curve)
-    assert job.examples("test").equals(store.examples(run.key, "test"))
+    assert job.examples("test").equals(store.examples(record, "test"))
 
 
 def test_a_run_refuses_source_that_changed_after_its_key_was_made(run, tmp_path, monkeypatch):

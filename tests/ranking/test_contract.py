@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 
+from mbbench.checks.runner import check_model
 from mbbench.experiments.registry import model_class
 from mbbench.training.loop import train
 from tests.helpers import another_value, small_config
@@ -29,22 +29,8 @@ def scores(job, users=range(12)):
 
 
 @every_ranker
-def test_scores_are_finite_repeatable_and_independent_of_the_batch(name):
-    job = trained(name)
-    together = scores(job)
-    assert together.shape == (12, 15) and together.isfinite().all()
-    assert torch.equal(together, scores(trained(name)))
-    torch.testing.assert_close(torch.cat([scores(job, [user]) for user in range(12)]), together)
-    job.examples("test")
-    assert torch.equal(together, scores(job)), "ranking must not write into the model"
-
-
-@every_ranker
-def test_save_and_load(name):
-    saved, loaded = trained(name), ranking_job(name, seed=1)
-    state = {key: value.contiguous() for key, value in saved.model.state_dict().items()}
-    loaded.model.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
-    assert torch.equal(scores(saved), scores(loaded))
+def test_passes_the_public_checks(name):
+    assert [v for v in check_model(name, {}, "cpu") if v.status != "passed"] == []
 
 
 @every_ranker

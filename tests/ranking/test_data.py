@@ -10,6 +10,7 @@ from mbbench.data.simulator import Shop
 from mbbench.data.sources import open_dataset, simulated_log
 from mbbench.errors import InputError
 from mbbench.experiments.dataset_facts import dataset_facts
+from mbbench.experiments.plan import summarise
 from mbbench.ranking.data import Protocol, make_data
 from mbbench.ranking.job import RankingJob
 
@@ -61,7 +62,10 @@ def test_reads_every_pair_of_a_folder(tmp_path):
         ({"view": "1 1\n"}, "both mean view"),
         ({"test": ""}, "is empty"),
         ({"count": "{"}, "expected sizes"),
-        ({"validation": None}, "no validation"),
+        ({"validation": None}, "validation split has no"),
+        ({"validation": "1 1\n"}, "every validation pair is also a training"),
+        ({"buy": None, "train": "1 1 5\n2 3 4\n"}, r"train\.txt, line 1"),
+        ({"buy": None, "train": "1 1 2\n1 3\n"}, "line 2: expected a new user"),
         ({"validation": "1 4\n1 3\n"}, "validation and test hold the same pairs"),
         ({"test": "1 1\n"}, "every test pair is also a training"),
     ],
@@ -152,3 +156,21 @@ def test_beibei_has_the_papers_counts(real_data):
         304_576,
     )
     assert facts["behaviors"] == {"view": 2_412_586, "cart": 642_622, "buy": 261_144}
+
+
+def test_lists_of_items_from_zero_without_a_validation_file(tmp_path):
+    files = {"train": "0 0 1 2\n1 3\n2\n", "pv": "0 4\n1 0 1\n", "test": "0 3\n1 0\n"}
+    for name, text in files.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    data = RankingJob.prepare(read_pair_folder(tmp_path), Protocol())
+    split = data.interactions
+    [held_out] = id_pairs(split, split.held_out["validation"])
+    assert held_out[0] == "0" and held_out not in id_pairs(split, split.train["buy"])
+    assert id_pairs(split, split.train["buy"]) | {held_out} == {
+        ("0", "0"),
+        ("0", "1"),
+        ("0", "2"),
+        ("1", "3"),
+    }
+    assert data.training.behaviors == ["view", "buy"]
+    assert "no validation file" in " ".join(summarise("ranking", data)["warnings"])

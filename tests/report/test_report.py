@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from mbbench.experiments.records import (
     TableRecord,
 )
 from mbbench.experiments.store import Store
+from mbbench.report.details import pairwise_grid, published_grid
+from mbbench.report.tables import build_table, latest_records
 
 AWKWARD = "=a_b & 50% <b>' \\input{x} $^~#|é中"
 SKILLS = {"transformer": 0.3, "tga": 1.0, "copy": 1.0, "counts": 2.5}
@@ -43,7 +46,6 @@ def plant(store, name=AWKWARD, digest="d" * 64, **table):
         for seed, key in enumerate(keys):
             logit = skill * label + np.random.default_rng(seed).normal(size=3000)
             frame = pd.DataFrame({"user": np.arange(3000) // 7, "label": label, "logit": logit})
-            rates = Rates(train_samples_per_s=100 * skill, infer_samples_per_s=300)
             record = RunRecord(
                 **shown(model),
                 key=key,
@@ -58,15 +60,15 @@ def plant(store, name=AWKWARD, digest="d" * 64, **table):
                 training_seconds=1,
                 total_seconds=1,
                 curve=[{"stage": "training", "step": 1, "loss": 1, "score": 0.5}],
-                rates=rates,
                 parameters=1,
                 peak_memory_mb=1,
                 peak_gpu_memory_mb=None,
-                hardware="other" if model == "counts" else "cpu",
+                hardware="cpu",
                 versions={},
             )
-            store.save_run(record, {"test": frame}, b"")
-        outcomes.append(Outcome(status="ok", runs=keys))
+            store.save_run(record, {"test": frame})
+        rates = Rates(train_samples_per_s=100 * skill, infer_samples_per_s=300)
+        outcomes.append(Outcome(status="ok", runs=keys, rates=None if model == "counts" else rates))
     outcomes += [Outcome(status="oom"), Outcome(status="failed", error="diverged")]
     dataset = DatasetRecord(
         name=name,
@@ -112,7 +114,7 @@ def test_json_has_the_scores_verdicts_and_speeds(cli, store):
     assert [row["status"] for row in rows.values()] == ["ok"] * 4 + ["oom", "failed"]
     assert rows["big"]["metrics"] == rows["[bad"]["metrics"] == {}
 
-    frames = [store.examples(key, "test") for key in rows["tga"]["runs"]]
+    frames = [store.examples(store.run(key), "test") for key in rows["tga"]["runs"]]
     aucs = [roc_auc_score(frame.label, frame.logit) for frame in frames]
     tga = rows["tga"]["metrics"]["auc"]
     assert (tga["mean"], tga["std"], tga["p"]) == (
@@ -218,7 +220,7 @@ def test_a_folder_gets_every_format_and_figure(cli, store, tmp_path):
         for name in ("accuracy-speed", "learning-curves")
         for kind in ("pdf", "png")
     ]
-    assert names == [*figures, ".csv", ".json", ".md", ".tex", ".txt"]
+    assert names == [*figures, ".csv", ".json", ".md", ".tex", ".txt", "report.html"]
 
 
 def test_reports_need_no_torch(store):
@@ -235,3 +237,42 @@ def test_reports_need_no_torch(store):
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     modules = {line.split("|")[-1].strip() for line in imported.splitlines()}
     assert "mbbench.report.tables" in modules and "torch" not in modules
+
+
+def test_html_is_one_page_that_names_no_address(cli, store):
+    page = cli("report --format html").out
+    assert "<b>'" not in page and "&lt;b&gt;&#39;" in page and "Pairwise significance" in page
+    assert {
+        address.split(":")[0][:4] for address in re.findall(r'(?:src|href)="([^"]*)', page)
+    } == {"data", "#sec"}
+    assert 'alt="calibration"' in page and "Published" not in page
+
+
+def test_every_pair_is_tested_and_the_reference_can_change(cli, store):
+    [record] = latest_records(store)
+    table = build_table(record, store)
+    rows = pairwise_grid(table, table.columns[0]).sections[0]
+    marks = [[cell.mark for cell in row[1:]] for row in rows]
+    assert marks == [
+        ["", "*", "*", "*"],
+        ["†", "", "", "*"],
+        ["†", "", "", "*"],
+        ["†", "†", "†", ""],
+    ]
+    [other] = json.loads(cli("report --format json --reference counts").out)["tables"]
+    assert [row["metrics"]["auc"]["verdict"] for row in other["rows"][:4]] == [*["worse"] * 3, None]
+
+
+def test_published_figures_stand_only_beside_the_same_dataset(store):
+    [record] = latest_records(store)
+    table = build_table(record, store)
+    dataset = table.columns[0].dataset
+    dataset.summary["size"] = {"events": 100_150_807}
+    assert published_grid(table, table.columns[0]) is None
+    dataset.simulated = False
+    assert [row[2].text for row in published_grid(table, table.columns[0]).sections[0]] == [
+        "0.7276",
+        "0.7454",
+    ]
+    dataset.summary["size"] = {"events": 99_918}
+    assert published_grid(table, table.columns[0]) is None

@@ -7,6 +7,7 @@ import torch
 from scipy.special import expit
 
 from mbbench.conversion.samples import Protocol, make_samples
+from mbbench.training.checkpoints import STOP, Checkpoints
 from mbbench.training.loop import train
 from tests.helpers import conversion_job, log_of, shop_data
 from tests.ranking.builders import ranking_job
@@ -14,7 +15,7 @@ from tests.ranking.builders import ranking_job
 
 def trained(name, data, **settings):
     job = conversion_job(name, data, **settings)
-    return job, train(job, 0)
+    return job, train(job, 0)[0]
 
 
 def assert_same_weights(first, second):
@@ -29,15 +30,17 @@ def assert_same_weights(first, second):
         ([9, 1, 2, 3, 4], 1, 2, 1, False),
     ],
 )
-def test_early_stopping_keeps_the_best_weights(scores, patience, rounds, best, still_improving):
+def test_early_stopping_keeps_the_best_weights(
+    scores, patience, rounds, best, still_improving, monkeypatch
+):
     job, tables = ranking_job("mf-bpr", steps=10, validate_every=2, patience=patience), []
 
     def scripted(_):
         tables.append(job.model.table.detach().clone())
-        return {"hr@20": scores[len(tables) - 1]}
+        return scores[len(tables) - 1]
 
-    job.measure = scripted
-    training = train(job, 0)
+    monkeypatch.setattr(job.metrics, "watched", scripted)
+    training, _ = train(job, 0)
     assert [point["step"] for point in training.curve] == list(range(2, 2 * rounds + 1, 2))
     assert torch.equal(job.model.table, tables[best - 1])
     assert training.still_improving == still_improving
@@ -79,7 +82,7 @@ def test_scrambled_test_labels_change_nothing():
 
 
 def test_no_later_event_changes_a_training_step():
-    log, cut = shop_data().log, shop_data().training_end // 1000
+    log, cut = shop_data().log, shop_data().cuts[0] // 1000
     protocol = Protocol(cuts=[datetime.fromtimestamp(time, UTC) for time in (cut, cut + 40_000)])
     behaviors = np.array(log.behaviors)[log.behavior]
     rows = list(zip(log.user, log.item, log.category, behaviors, log.time // 1000, strict=True))
@@ -122,3 +125,60 @@ def test_a_score_that_is_not_a_number_fails():
     job.model.linear.bias.fill_(torch.nan)
     with pytest.raises(ArithmeticError, match="not finite"):
         job.examples("test")
+
+
+def test_a_long_epoch_is_validated_in_equal_parts():
+    job, training = trained("din", shop_data(), epochs=2, validate_every=4, patience=99)
+    steps = np.diff([0, *(point["step"] for point in training.curve)])
+    assert len(steps) >= 6 and set(steps) <= {3, 4}
+    assert job.measure(job.examples("validation"))["auc"] == pytest.approx(
+        max(point["score"] for point in training.curve), abs=1e-12
+    )
+
+
+JOBS = {
+    "dropout": lambda: conversion_job("tga", epochs=2, validate_every=5, dropout=0.2, layers=1),
+    "four stages": lambda: conversion_job(
+        "end4rec", shop_data(length=10), staged=True, batch_size=256
+    ),
+    "two stages": lambda: ranking_job("mbgcn", steps=12, validate_every=3),
+    "sampled": lambda: ranking_job("mba", steps=24, validate_every=4, patience=2),
+}
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_run_that_is_stopped_again_and_again_equals_one_that_is_not(
+    kind, sparse, tmp_path, monkeypatch
+):
+    for module in ("conversion.embeddings", "ranking.contracts") if sparse else ():
+        monkeypatch.setattr(f"mbbench.{module}.LARGE_TABLE", 5)
+    expected, examples = train(whole := JOBS[kind](), 0)
+    rng, stops = np.random.default_rng(0), 0
+
+    def sometimes_stop(*_):
+        if rng.random() < 0.3:
+            STOP.set()
+
+    while True:
+        try:
+            training, resumed = train(
+                job := JOBS[kind](), 0, sometimes_stop, Checkpoints(tmp_path / "c")
+            )
+            break
+        except KeyboardInterrupt:
+            stops += 1
+        finally:
+            STOP.clear()
+    assert stops >= 2
+    assert_same_weights(job, whole)
+    assert (training.curve, training.samples) == (expected.curve, expected.samples)
+    assert resumed.equals(examples)
+
+
+def test_a_damaged_checkpoint_is_named_and_passed_over(tmp_path, capsys):
+    train(first := JOBS["sampled"](), 0, checkpoints=Checkpoints(tmp_path / "c", every=0))
+    (tmp_path / "c").write_bytes((tmp_path / "c").read_bytes()[:-9])
+    train(second := JOBS["sampled"](), 0, checkpoints=Checkpoints(tmp_path / "c"))
+    assert "damaged" in capsys.readouterr().err
+    assert_same_weights(first, second)

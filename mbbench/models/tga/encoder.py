@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mbbench.conversion.api import (
     Ablation,
@@ -18,8 +19,11 @@ from mbbench.conversion.api import (
     Tokens,
     TypedLinear,
     Wanted,
+    product_dtype,
+    take_rows,
 )
-from mbbench.models.tga.graph import Edges, LayerPlan, plan_layers, reachable_edges
+from mbbench.models.tga.attention import attend
+from mbbench.models.tga.graph import LayerPlan, plan_layers, reachable_edges
 
 
 class TGAConfig(EncoderConfig):
@@ -57,27 +61,17 @@ class TransitionLayer(nn.Module):
         self.finish = PostNorm(config.width, config.ffn_ratio, config.dropout)
 
     def forward(self, nodes: Tensor, differences: Tensor, plan: LayerPlan) -> Tensor:
-        written = nodes.index_select(0, plan.written)
+        written = take_rows(nodes, plan.written)
         if len(plan.messages) == 0:
             return self.finish(written, torch.zeros_like(written))
         # Equations 1 and 2 read the same input, so one product gives an edge's two messages.
-        pairs = nodes.index_select(0, plan.edges.ends.flatten()).view(len(differences), -1)
-        both = self.transition(torch.cat([pairs, differences], dim=1), plan.edges.types)
-        messages = both.view(2 * len(both), -1).index_select(0, plan.messages)
-        return self.finish(written, self.output(self._attend(written, messages, plan.receivers)))
-
-    def _attend(self, nodes: Tensor, messages: Tensor, receivers: Tensor) -> Tensor:
-        """Equation 4, as a softmax within each receiver's messages."""
-        by_head = len(messages), self.heads, -1
-        queries = (self.query(nodes) * self.scale).index_select(0, receivers)
-        scores = (queries * self.key(messages)).view(by_head).sum(2, dtype=torch.float32)
-        zeros = scores.new_zeros(len(nodes), self.heads)
-        spread = receivers[:, None].expand_as(scores)
-        peaks = zeros.scatter_reduce(0, spread, scores.detach(), "amax", include_self=False)
-        weights = (scores - peaks.index_select(0, receivers)).exp()
-        weights = weights / zeros.index_add(0, receivers, weights).index_select(0, receivers)
-        weighted = (weights.unsqueeze(2) * self.value(messages).view(by_head)).flatten(1)
-        return weighted.new_zeros(len(nodes), weighted.shape[1]).index_add(0, receivers, weighted)
+        pairs = take_rows(nodes, plan.ends, product_dtype(nodes)).flatten(1)
+        both = self.transition(plan.counts, pairs, differences)
+        messages = take_rows(both.view(2 * len(both), -1), plan.messages)
+        keys_and_values = F.linear(messages, torch.cat([self.key.weight, self.value.weight]))
+        queries = F.linear(written, self.query.weight * self.scale)
+        attended = attend(queries, keys_and_values, plan.receivers, self.heads)
+        return self.finish(written, self.output(attended))
 
 
 class TGA(Encoder):
@@ -108,30 +102,30 @@ class TGA(Encoder):
     def __init__(self, config: TGAConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         self.pair_types = sizes.behaviors**2 if config.typed else 1
-        edge_types = self.pair_types * (1 if config.share_views else len(config.views))
+        self.edge_types = self.pair_types * (1 if config.share_views else len(config.views))
         self.layers = nn.ModuleList(
-            TransitionLayer(config, edge_types) for _ in range(config.layers)
+            TransitionLayer(config, self.edge_types) for _ in range(config.layers)
         )
 
     def rows_held(self, lengths: np.ndarray) -> np.ndarray:
         return lengths.clip(max=self.config.top_k * self.config.layers or self.sizes.length)
 
     def forward(self, tokens: Tokens, histories: Histories, wanted: Wanted) -> Tensor:
-        predecessors = histories.predecessors[self.config.views]
-        distance, view, ends = reachable_edges(predecessors, wanted.rows, len(self.layers))
-        edges = Edges(ends, self._edge_types(view, histories.behavior[ends]))
-        inputs, plans = plan_layers(distance, edges, len(self.layers))
+        predecessors, layers = histories.host_predecessors[self.config.views], len(self.layers)
+        distance, view, ends = reachable_edges(predecessors, wanted.host_rows, layers)
+        types, device = self._types_of(view, histories.host_behavior[ends]), wanted.rows.device
+        inputs, plans = plan_layers(distance, ends, types, self.edge_types, layers, device)
 
         nodes = tokens(inputs)
         time_and_position = nodes[:, 2 * self.config.d :].contiguous()
-        earlier, later = (time_and_position.index_select(0, end) for end in plans[0].edges.ends.T)
-        differences = later - earlier
+        earlier, later = (take_rows(time_and_position, end) for end in plans[0].ends.T.contiguous())
+        differences = (later - earlier).to(product_dtype(nodes))
         for layer, plan in zip(self.layers, plans, strict=True):
             if plan.kept is not None:
-                differences = differences.index_select(0, plan.kept)
+                differences = take_rows(differences, plan.kept)
             nodes = layer(nodes, differences, plan)
         return nodes
 
-    def _edge_types(self, view: Tensor, behaviors: Tensor) -> Tensor:
+    def _types_of(self, view: np.ndarray, behaviors: np.ndarray) -> np.ndarray:
         pair = behaviors[:, 0] * self.sizes.behaviors + behaviors[:, 1]
         return view * (0 if self.config.share_views else self.pair_types) + pair * self.config.typed

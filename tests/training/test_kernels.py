@@ -1,0 +1,117 @@
+"""Each fast path against plain torch."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.sparse import random_array
+
+from mbbench.models.tga.attention import attend, attend_in_torch
+from mbbench.ranking import bpr, ranks
+from mbbench.ranking.graph import Nodes, Operator, light_convolution
+from mbbench.ranking.samplers import Triples
+from mbbench.ranking.tiles import Tiles
+from mbbench.training.loop import step
+from mbbench.training.model import Stage
+from mbbench.training.optimizer import Optimizer
+from mbbench.training.rows import sum_rows, take_rows
+from tests.helpers import assert_same_with_gradients, conversion_job, samples_of_lengths
+from tests.ranking.builders import ranking_job
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_take_and_sum_rows(dtype):
+    rows, index = torch.randn(7, 3, 2, requires_grad=True), torch.randint(6, (50, 2))
+    assert_same_with_gradients(take_rows(rows, index, dtype), rows[index].to(dtype), [rows])
+    summed = torch.zeros(9, 3, 2).index_add(0, index[:7, 0], rows)
+    assert_same_with_gradients(sum_rows(rows, index[:7, 0], 9), summed, [rows])
+
+
+@pytest.mark.parametrize("width", [32, 64, 96, 128])
+@pytest.mark.parametrize("density", [0.0005, 0.03])
+def test_the_tiled_product_on_any_number_of_threads(width, density):
+    matrix = random_array((300, 5000), density=density, format="csr", dtype=np.float32, rng=0)
+    rows, start = (np.random.default_rng(0).random((n, width), np.float32) for n in (5000, 300))
+    results = [start.copy() for _ in range(3)]
+    for totals, threads in zip(results, (1, 2, 7), strict=True):
+        Tiles(matrix, threads).add_product(totals, rows)
+        assert np.array_equal(totals, results[0])
+    np.testing.assert_allclose(results[0], start + matrix @ rows, rtol=1e-5)
+
+
+@pytest.mark.parametrize("index", [None, np.array([0, 5, 1400])])
+def test_light_convolution_on_a_large_directed_graph(index):
+    matrix = random_array((1500, 1500), density=0.03, format="csr", dtype=np.float32, rng=0) / 20
+    graph, dense = Operator(matrix), torch.from_numpy(matrix.toarray()).float()
+    rows, nodes = torch.randn(1500, 32, requires_grad=True), Nodes(index, 0)
+    expected = nodes.take(rows + dense @ rows + dense @ (dense @ rows)) / 3
+    assert_same_with_gradients(light_convolution(graph, rows, 2, nodes), expected, [rows])
+    assert "_tiles" in vars(graph) and "_tiles" in vars(graph.T)
+    with pytest.raises(ValueError, match="takes 1500 rows"):
+        graph(rows[1:])
+
+
+def test_attention_over_messages():
+    queries, messages = (
+        torch.randn(9, 12, requires_grad=True),
+        torch.randn(20, 24, requires_grad=True),
+    )
+    inputs = 5 * queries, messages, torch.randint(1, 8, (20,)).sort().values, 3
+    assert_same_with_gradients(attend(*inputs), attend_in_torch(*inputs), [queries, messages])
+
+
+def test_bpr(monkeypatch):
+    rng = np.random.default_rng(0)
+    batch = bpr.Batch(
+        Triples(rng.integers(4, size=30), rng.integers(6, size=30), rng.integers(6, size=(30, 3))),
+        4,
+    )
+    vectors = torch.randn(len(batch.nodes.index), 20, requires_grad=True)
+    fused = batch.bpr(4 * vectors)
+    monkeypatch.setattr(bpr, "has_kernels", lambda _: False)
+    assert_same_with_gradients(fused, batch.bpr(4 * vectors), [vectors])
+
+
+def test_ranks_in_either_memory_order_and_in_torch():
+    scores, user = torch.randint(5, (40, 70)).float(), np.arange(40)
+    masked = random_array((40, 70), density=0.2, format="csr", rng=0)
+    ways = [lambda u: scores[u], lambda u: scores[u].T.contiguous().T, lambda u: scores[u].long()]
+    first, *others = (ranks.count_ranks(way, user, user, masked, scores.device) for way in ways)
+    for other in others:
+        np.testing.assert_equal(first, other)
+    scores[3, 69] = torch.nan
+    for way in ways[:2]:
+        with pytest.raises(ArithmeticError):
+            ranks.count_ranks(way, user, user, masked, scores.device)
+
+
+@pytest.mark.parametrize(
+    ("sparse", "oracle"), [(False, torch.optim.Adam), (True, torch.optim.SparseAdam)]
+)
+def test_the_optimizer_equals_torchs(sparse, oracle):
+    start = torch.randn(20, 4)
+    tables = [
+        torch.nn.Embedding.from_pretrained(start.clone(), False, sparse=sparse) for _ in range(2)
+    ]
+    optimizers = Optimizer(Stage("", [tables[0].weight], 0.1)), oracle([tables[1].weight], lr=0.1)
+    for index in torch.randint(15, (6, 8)):
+        for table, optimizer in zip(tables, optimizers, strict=True):
+            table.zero_grad()
+            table(index).square().sum().backward()
+            optimizer.step()
+    torch.testing.assert_close(tables[0].weight, tables[1].weight, atol=1e-4, rtol=0)
+
+
+def test_large_tables_get_sparse_gradients(monkeypatch):
+    for module in ("conversion.embeddings", "ranking.contracts"):
+        monkeypatch.setattr(f"mbbench.{module}.LARGE_TABLE", 20)
+    tga, mf, gcn = conversion_job("tga"), ranking_job("mf-bpr"), ranking_job("lightgcn")
+    rng = np.random.default_rng(0)
+    for job, batch in ((tga, samples_of_lengths([9, 70])), (mf, rng), (gcn, rng)):
+        step(job, Optimizer(next(job.model.stages())), batch)
+    assert tga.model.tokens.items.item.weight.grad.is_sparse and mf.model.table.grad.is_sparse
+    assert not gcn.model.table.grad.is_sparse
