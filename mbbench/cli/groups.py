@@ -131,6 +131,9 @@ def _computing(
     precision: opt.Precision = opt.PrecisionName.auto,
     memory_limit: opt.MemoryLimit = None,
 ) -> dict[str, Any]:
+    from mbbench.experiments.server import start_server
+
+    start_server()
     chosen = {"profile": profile and str(profile), "precision": str(precision)}
     return splitting | chosen | {"device": device, "memory_limit": memory_limit}
 

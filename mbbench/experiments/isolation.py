@@ -23,7 +23,7 @@ from mbbench.data.columns import pickled
 from mbbench.errors import explain
 from mbbench.experiments.memory import MB
 from mbbench.experiments.records import Status
-from mbbench.experiments.registry import JOBS
+from mbbench.experiments.server import start_server
 from mbbench.training.checkpoints import STOP
 from mbbench.training.loop import Report
 
@@ -106,15 +106,8 @@ def isolated(
 
 
 def _start(work: bytes, threads: int) -> tuple[BaseProcess, Connection]:
-    # glibc hands large blocks back to the system and faults them in again at every step, which
-    # costs a tenth of a step. These keep them. They are read when the fork server starts.
-    os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
-    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**40))
-    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")  # fewer, larger pages
-    context = multiprocessing.get_context("forkserver")
-    # Imported once, in the server, these spare every run several seconds.
-    jobs = [path.partition(":")[0] for path in JOBS.values()]
-    context.set_forkserver_preload(["mbbench.experiments.preload", __name__, *jobs])
+    with _STARTING:
+        context = start_server()
     receiver, sender = context.Pipe(duplex=False)
     arguments = work, sender, threads, dict(os.environ)
     process = context.Process(target=_serve, args=arguments, daemon=True)

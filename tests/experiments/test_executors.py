@@ -165,10 +165,11 @@ def test_two_torchrun_ranks_match_one_process(cli):
     command += " --set epochs=1 --set batch_size=600 --set hard=false --set staged=true"
     cli(f"{command} --results one")
     launch = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
-    launch += f" -m mbbench {command}"
+    launch += f" --local-addr 127.0.0.1 -m mbbench {command}"
     result = subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *launch.split()],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        # torch looks up its peers' names; the second variable keeps that from reaching a server.
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "RES_OPTIONS": "attempts:0"},
         capture_output=True,
         text=True,
         timeout=200,
@@ -210,7 +211,9 @@ def test_a_ray_cluster_that_loses_a_worker_gives_the_local_table(cli):
     ):
         address = cluster.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        process = start(f"{command} --executor ray", env=os.environ | {"RAY_ADDRESS": address})
+        process = start(
+            f"{command} --executor ray", env=os.environ | variables | {"RAY_ADDRESS": address}
+        )
         wait_for(checkpoints, process)
         workers = psutil.Process(cluster.pid).children(recursive=True)
         next(worker for worker in workers if "ray::_on_node" in " ".join(worker.cmdline())).kill()
