@@ -48,7 +48,8 @@ def main() -> None:
     with TemporaryDirectory() as results:
         for work, argument, models, precision, *options in cases * arguments.rounds:
             stock = measure(sys.executable, STOCK, work, argument).json
-            speed = f"speed --device cpu --format json --seconds 4 --models {models} --precision {precision}"
+            speed = f"speed --device cpu --format json --seconds 4 --models {models}"
+            options += ["--precision", precision]
             for row in measure(*MBBENCH, *speed.split(), *options, "--results", results).json[
                 "rows"
             ]:

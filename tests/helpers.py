@@ -99,7 +99,7 @@ class Case:
             assert_same_with_gradients(self.encode(wanted), expected[wanted.rows], inputs)
 
 
-def assert_same_with_gradients(actual, expected, inputs):
+def assert_same_with_gradients(actual, expected, inputs, tolerance=1e-4):
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
     inputs = [tensor for tensor in inputs if tensor.requires_grad]
     direction = torch.randn_like(expected)
@@ -109,7 +109,9 @@ def assert_same_with_gradients(actual, expected, inputs):
     )
     assert theirs[0].abs().sum() > 0
     for got, wanted in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(got, wanted, atol=1e-4 * max(1, wanted.abs().max()), rtol=1e-3)
+        torch.testing.assert_close(
+            got.to_dense(), wanted, atol=tolerance * max(1, wanted.abs().max()), rtol=1e-3
+        )
 
 
 def another_value(field, value):

@@ -16,7 +16,6 @@ from mbbench.ranking.ranks import Scores
 from mbbench.ranking.samplers import Sampler
 from mbbench.ranking.settings import CascadeConfig, RankerConfig
 from mbbench.training.model import LogRange, Model, SearchSpace
-from mbbench.training.optimizer import LARGE_TABLE
 
 
 class Ranker(Model, ABC):
@@ -57,7 +56,7 @@ class EmbeddingRanker(Ranker):
     config_class: ClassVar[type[Config]] = RankerConfig
     sampler: Sampler
     reads_own_rows_only = False
-    """True if `embed` and `penalty` never read `table` itself; a large one then trains sparsely."""
+    """True if `embed` and `penalty` never read `table` itself. Its gradient is then sparse."""
 
     def __init__(self, config: RankerConfig, training: Training, std: float | None = None) -> None:
         """The embeddings start normal with this `std`, or else Xavier uniform."""
@@ -84,9 +83,7 @@ class EmbeddingRanker(Ranker):
 
     def loss(self, rng: np.random.Generator) -> Tensor:
         batch = self.draw(self.sampler, rng)
-        own = batch.nodes.take(
-            self.table, self.reads_own_rows_only and len(self.table) > LARGE_TABLE
-        )
+        own = batch.nodes.take(self.table, sparse=self.reads_own_rows_only)
         final = self.embed(batch.nodes, own)
         return batch.bpr(final) + self.penalty(batch, own, final)
 

@@ -31,22 +31,26 @@ def count_ranks(
     """
     size, counts = users_per_chunk(masked, device.type), np.zeros((3, len(user)), np.int32)
     user, item = user.astype(np.int64), item.astype(np.int64)
-    for start in range(0, len(user), size):
-        pairs = slice(start, start + size)
-        users, row = np.unique(user[pairs], return_inverse=True)
-        scores = scores_of(users)
-        if scores.shape != (len(users), masked.shape[1]):
+    order = np.argsort(user, kind="stable")
+    users, starts, row = np.unique(user[order], return_index=True, return_inverse=True)
+    starts = np.append(starts, len(user))
+    for first in range(0, len(users), size):
+        chosen = users[first : first + size]
+        places = slice(starts[first], starts[first + len(chosen)])
+        scores, pairs, rows = scores_of(chosen), order[places], row[places] - first
+        if scores.shape != (len(chosen), masked.shape[1]):
             raise ValueError(f"the scores have the shape {tuple(scores.shape)}, not users by items")
-        if not np.array_equal(row, np.arange(len(users))):
-            scores = scores[row]
         if has_kernels(scores):
             by_item = scores.T.is_contiguous()
             values = (scores.T if by_item else scores.contiguous()).detach().numpy()
             counts[:, pairs] = _count(
-                values, by_item, user[pairs], item[pairs], masked.indptr, masked.indices
+                values, by_item, rows, user[pairs], item[pairs], masked.indptr, masked.indices
             )
         else:
-            counts[:, pairs] = _count_in_torch(scores, item[pairs], masked[user[pairs]])
+            for part in range(0, len(pairs), size):  # a user may have any number of pairs
+                some = pairs[part : part + size]
+                own_rows = scores[rows[part : part + size]]
+                counts[:, some] = _count_in_torch(own_rows, item[some], masked[user[some]])
     above, tied, not_finite = counts.astype(np.int64)
     if not_finite.any():
         raise ArithmeticError("the model gave a score that is not finite")
@@ -65,6 +69,7 @@ def _count_in_torch(scores: Tensor, item: np.ndarray, masked: csr_array) -> np.n
 def _count(
     values: np.ndarray,
     by_item: bool,
+    row: np.ndarray,
     user: np.ndarray,
     item: np.ndarray,
     masked_starts: np.ndarray,
@@ -75,25 +80,30 @@ def _count(
     above, tied, not_finite = counts[0], counts[1], counts[2]
     own, largest = np.empty(len(user), np.float32), np.finfo(np.float32).max
     for pair in range(len(user)):
-        own[pair] = scores[pair, item[pair]]
+        own[pair] = scores[row[pair], item[pair]]
         for other in masked_items[masked_starts[user[pair]] : masked_starts[user[pair] + 1]]:
-            above[pair] -= scores[pair, other] > own[pair]
-            tied[pair] -= scores[pair, other] == own[pair]
-    for outer in range(len(values)):
-        line, bad = values[outer], False
+            above[pair] -= scores[row[pair], other] > own[pair]
+            tied[pair] -= scores[row[pair], other] == own[pair]
+    gathered = np.empty_like(own)
+    for outer in range(len(values) if by_item else len(row)):
+        line, bad = values[outer if by_item else row[outer]], False
         for k in range(len(line)):
             bad |= not abs(line[k]) <= largest
         not_finite[0] |= bad
-        if by_item:
-            for k in range(len(line)):
-                above[k] += line[k] > own[k]
-            for k in range(len(line)):
-                tied[k] += line[k] == own[k]
-        else:
+        if not by_item:
             greater = equal = 0
             for k in range(len(line)):
                 greater += line[k] > own[outer]
                 equal += line[k] == own[outer]
             above[outer] += greater
             tied[outer] += equal
+            continue
+        if len(row) > len(line):  # some users have several pairs
+            for k in range(len(row)):
+                gathered[k] = line[np.uint64(row[k])]
+            line = gathered
+        for k in range(len(line)):
+            above[k] += line[k] > own[k]
+        for k in range(len(line)):
+            tied[k] += line[k] == own[k]
     return counts

@@ -43,17 +43,17 @@ def add_rows_(totals: Tensor, index: Tensor, rows: Tensor) -> Tensor:
 
 class _Take(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, index: Tensor, dtype: torch.dtype) -> Tensor:
+    def forward(ctx: Any, rows: Tensor, index: Tensor) -> Tensor:
         ctx.index, ctx.shape = index, rows.shape
-        return rows.to(dtype).index_select(0, index)
+        return rows.index_select(0, index)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         # A row may be taken thousands of times, which bfloat16 could not count.
         totals = upstream.new_zeros(
             ctx.shape, dtype=torch.promote_types(upstream.dtype, torch.float32)
         )
-        return add_rows_(totals, ctx.index, upstream), None, None
+        return add_rows_(totals, ctx.index, upstream), None
 
 
 class _Sum(torch.autograd.Function):
@@ -67,9 +67,9 @@ class _Sum(torch.autograd.Function):
         return upstream.index_select(0, ctx.index), None, None
 
 
-def take_rows(rows: Tensor, index: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """`rows[index].to(dtype)`, for an index of any shape without negative entries."""
-    taken = _Take.apply(rows, index.flatten(), dtype or rows.dtype)
+def take_rows(rows: Tensor, index: Tensor) -> Tensor:
+    """`rows[index]`, for an index of any shape without negative entries."""
+    taken = _Take.apply(rows, index.flatten())
     return taken if index.dim() == 1 else taken.unflatten(0, index.shape)
 
 

@@ -68,7 +68,8 @@ def literal_tga(case, tokens, behavior, rows):
     ],
     ids=str,
 )
-def test_outputs_and_gradients_equal_the_equations(settings):
+def test_outputs_and_gradients_equal_the_equations(settings, monkeypatch):
+    monkeypatch.setattr("mbbench.conversion.layers._VALUES_PER_BLOCK", 1500)  # many blocks
     case = Case("tga", lengths=(20, 0, 1, 70, 2), **settings)
     case.assert_equals(lambda *history: literal_tga(case, *history))
 

@@ -26,7 +26,12 @@ def seeded():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 def test_take_and_sum_rows(dtype):
     rows, index = torch.randn(7, 3, 2, requires_grad=True), torch.randint(6, (50, 2))
-    assert_same_with_gradients(take_rows(rows, index, dtype), rows[index].to(dtype), [rows])
+    assert_same_with_gradients(
+        take_rows(rows.to(dtype), index).float(),
+        rows[index].to(dtype).float(),
+        [rows],
+        0.02 if dtype == torch.bfloat16 else 1e-4,
+    )
     summed = torch.zeros(9, 3, 2).index_add(0, index[:7, 0], rows)
     assert_same_with_gradients(sum_rows(rows, index[:7, 0], 9), summed, [rows])
 
@@ -76,26 +81,26 @@ def test_bpr(monkeypatch):
     assert_same_with_gradients(fused, batch.bpr(4 * vectors), [vectors])
 
 
-def test_ranks_in_either_memory_order_and_in_torch():
-    scores, user = torch.randint(5, (40, 70)).float(), np.arange(40)
+@pytest.mark.parametrize("user", [np.arange(40), np.arange(69, -1, -1) % 9], ids=["one", "many"])
+def test_ranks_in_either_memory_order_and_in_torch(user):
+    scores, item = torch.randint(5, (40, 70)).float(), np.arange(len(user))
     masked = random_array((40, 70), density=0.2, format="csr", rng=0)
     ways = [lambda u: scores[u], lambda u: scores[u].T.contiguous().T, lambda u: scores[u].long()]
-    first, *others = (ranks.count_ranks(way, user, user, masked, scores.device) for way in ways)
+    first, *others = (ranks.count_ranks(way, user, item, masked, scores.device) for way in ways)
     for other in others:
         np.testing.assert_equal(first, other)
     scores[3, 69] = torch.nan
     for way in ways[:2]:
         with pytest.raises(ArithmeticError):
-            ranks.count_ranks(way, user, user, masked, scores.device)
+            ranks.count_ranks(way, user, item, masked, scores.device)
 
 
-@pytest.mark.parametrize(
-    ("sparse", "oracle"), [(False, torch.optim.Adam), (True, torch.optim.SparseAdam)]
-)
-def test_the_optimizer_equals_torchs(sparse, oracle):
-    start = torch.randn(20, 4)
+@pytest.mark.parametrize(("sparse", "large"), [(False, False), (True, False), (True, True)])
+def test_the_optimizer_equals_torchs(sparse, large, monkeypatch):
+    monkeypatch.setattr("mbbench.training.optimizer.LARGE_TABLE", 19 if large else 20)
+    start, oracle = torch.randn(20, 4), torch.optim.SparseAdam if large else torch.optim.Adam
     tables = [
-        torch.nn.Embedding.from_pretrained(start.clone(), False, sparse=sparse) for _ in range(2)
+        torch.nn.Embedding.from_pretrained(start.clone(), False, sparse=s) for s in (sparse, large)
     ]
     optimizers = Optimizer(Stage("", [tables[0].weight], 0.1)), oracle([tables[1].weight], lr=0.1)
     for index in torch.randint(15, (6, 8)):
@@ -107,8 +112,7 @@ def test_the_optimizer_equals_torchs(sparse, oracle):
 
 
 def test_large_tables_get_sparse_gradients(monkeypatch):
-    for module in ("conversion.embeddings", "ranking.contracts"):
-        monkeypatch.setattr(f"mbbench.{module}.LARGE_TABLE", 20)
+    monkeypatch.setattr("mbbench.conversion.embeddings.LARGE_TABLE", 20)
     tga, mf, gcn = conversion_job("tga"), ranking_job("mf-bpr"), ranking_job("lightgcn")
     rng = np.random.default_rng(0)
     for job, batch in ((tga, samples_of_lengths([9, 70])), (mf, rng), (gcn, rng)):

@@ -151,7 +151,7 @@ JOBS = {
 def test_a_run_that_is_stopped_again_and_again_equals_one_that_is_not(
     kind, sparse, tmp_path, monkeypatch
 ):
-    for module in ("conversion.embeddings", "ranking.contracts") if sparse else ():
+    for module in ("conversion.embeddings", "training.optimizer") if sparse else ():
         monkeypatch.setattr(f"mbbench.{module}.LARGE_TABLE", 5)
     expected, examples = train(whole := JOBS[kind](), 0)
     rng, stops = np.random.default_rng(0), 0

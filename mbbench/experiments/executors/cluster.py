@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 from mbbench.data.cache import cache_folder
 from mbbench.data.columns import pickled
@@ -18,6 +17,7 @@ from mbbench.experiments.isolation import CrashError, RunError, isolated
 from mbbench.experiments.memory import memory_limit_mb
 from mbbench.experiments.options import Options
 from mbbench.experiments.run import Run
+from mbbench.experiments.server import environment
 from mbbench.experiments.store import Store
 from mbbench.training.loop import Report
 
@@ -49,7 +49,7 @@ def ray_executor(options: Options, store: Store) -> Iterator[Executor]:
             variables = stack.enter_context(private_environment())
         elif address.startswith(("127.", "localhost")):
             variables = _ON_LOOPBACK
-        with patch.dict(os.environ, variables):
+        with environment(variables):
             ray = extra("ray", "--executor ray")
             if not ray.is_initialized():
                 own = {} if address else {"include_dashboard": False}

@@ -19,7 +19,6 @@ from mbbench.conversion.api import (
     Tokens,
     TypedLinear,
     Wanted,
-    product_dtype,
     take_rows,
 )
 from mbbench.models.tga.attention import attend
@@ -65,8 +64,7 @@ class TransitionLayer(nn.Module):
         if len(plan.messages) == 0:
             return self.finish(written, torch.zeros_like(written))
         # Equations 1 and 2 read the same input, so one product gives an edge's two messages.
-        pairs = take_rows(nodes, plan.ends, product_dtype(nodes)).flatten(1)
-        both = self.transition(plan.counts, pairs, differences)
+        both = self.transition(plan.counts, nodes, differences, index=plan.ends)
         messages = take_rows(both.view(2 * len(both), -1), plan.messages)
         keys_and_values = F.linear(messages, torch.cat([self.key.weight, self.value.weight]))
         queries = F.linear(written, self.query.weight * self.scale)
@@ -119,7 +117,7 @@ class TGA(Encoder):
         nodes = tokens(inputs)
         time_and_position = nodes[:, 2 * self.config.d :].contiguous()
         earlier, later = (take_rows(time_and_position, end) for end in plans[0].ends.T.contiguous())
-        differences = (later - earlier).to(product_dtype(nodes))
+        differences = later - earlier
         for layer, plan in zip(self.layers, plans, strict=True):
             if plan.kept is not None:
                 differences = take_rows(differences, plan.kept)

@@ -1,6 +1,6 @@
 """Every model on a GPU: its contract, its agreement with the CPU, its waits and its speed.
 
-    python benchmarks/cuda.py [--device cuda] [--models A,B]
+    python benchmarks/gpu.py [--device cuda] [--models A,B]
 
 Exits with 1 if a model breaks its contract or disagrees. `--device cpu` tries the script itself.
 """
