@@ -12,7 +12,7 @@ from mbbench.conversion.batches import OTHER, SAME_CATEGORY, SAME_ITEM, Batch, H
 from mbbench.conversion.contracts import AuxiliaryLoss, Encoder, Scorer, Tokens, Wanted
 from mbbench.conversion.embeddings import ItemEmbedding
 from mbbench.conversion.head import Head
-from mbbench.conversion.layers import PostNorm, TypedLinear, hidden_relu
+from mbbench.conversion.layers import PostNorm, TypedLinear, hidden_relu, product_dtype
 from mbbench.conversion.padding import Padding, flatten, one_rectangle, round_up
 from mbbench.conversion.settings import BackboneConfig, EncoderConfig, NetworkConfig, StackConfig
 from mbbench.data.arrays import ranges, starts_of
@@ -55,6 +55,7 @@ __all__ = [
     "hidden_relu",
     "merge_heads",
     "one_rectangle",
+    "product_dtype",
     "ranges",
     "round_up",
     "split_heads",

@@ -1,20 +1,12 @@
 """Pieces that several encoders share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from mbbench.training.rows import add_rows_
-
-_VALUES_PER_BLOCK = 2**20
-
-
-def rows_per_block(like: Tensor, width: int) -> int:
-    """On a CPU, wide temporaries are made a block at a time, so that they stay in cache."""
-    return max(1, _VALUES_PER_BLOCK // width) if like.device.type == "cpu" else 2**31
+_HIDDEN_PER_BLOCK = 2**22  # on a CPU, a block's wide temporaries stay in cache
 
 
 class _Relu(torch.autograd.Function):
@@ -53,10 +45,9 @@ class PostNorm(nn.Module):
         self.activation, self.dropout = activation, nn.Dropout(dropout)
 
     def forward(self, rows: Tensor, attended: Tensor) -> Tensor:
-        size = 2 * rows_per_block(rows, self.expand.out_features)
-        if len(rows) <= size:
+        parts = -(-len(rows) * self.expand.out_features // _HIDDEN_PER_BLOCK)
+        if parts < 2 or rows.device.type != "cpu":
             return self._block(rows, attended)
-        parts = -(-len(rows) // size)
         return torch.cat([*map(self._block, rows.chunk(parts), attended.chunk(parts))])
 
     def _block(self, rows: Tensor, attended: Tensor) -> Tensor:
@@ -65,95 +56,45 @@ class PostNorm(nn.Module):
         return self.ffn_norm(rows + self.dropout(self.contract(hidden)))
 
 
-def _blocks(counts: list[int], size: int) -> Iterator[tuple[slice, list[int], list[int]]]:
-    """Rows in order of type, as blocks: each one's rows, types, and count of each type."""
-    start, kinds, sizes = 0, list[int](), list[int]()
-    for kind, left in enumerate(counts):
-        while left:
-            kinds.append(kind)
-            sizes.append(min(left, size - sum(sizes)))
-            left -= sizes[-1]
-            if sum(sizes) == size:
-                yield slice(start, start := start + size), kinds, sizes
-                kinds, sizes = [], []
-    if kinds:
-        yield slice(start, None), kinds, sizes
-
-
 class _TypedProduct(torch.autograd.Function):
-    """Every product writes into its place, so that nothing is concatenated or kept gathered."""
+    """Every product writes into its place, so that nothing is concatenated."""
 
     @staticmethod
     def forward(
-        ctx: Any,
-        weight: Tensor,
-        bias: Tensor | None,
-        counts: list[int],
-        index: Tensor | None,
-        *parts: Tensor,
+        ctx: Any, weight: Tensor, bias: Tensor | None, counts: list[int], *parts: Tensor
     ) -> Tensor:
-        parts = tuple(part.to(weight.dtype) for part in parts)
-        ctx.counts, ctx.has_bias, ctx.index = counts, bias is not None, index
-        ctx.widths = [weight.shape[1] - sum(part.shape[1] for part in parts[1:])]
-        ctx.widths += [part.shape[1] for part in parts[1:]]
-        ctx.size = sum(counts) + 1 if index is None else rows_per_block(weight, ctx.widths[0])
+        ctx.counts, ctx.has_bias = counts, bias is not None
         ctx.save_for_backward(weight, *parts)
-        mapped, matrices = (
-            weight.new_empty(sum(counts), weight.shape[2]),
-            weight.split(ctx.widths, 1),
-        )
-        for rows, kinds, sizes in _blocks(counts, ctx.size):
-            outputs = mapped[rows].split(sizes)
-            for number, inputs in enumerate(_inputs(parts, index, rows)):
-                for kind, piece, output in zip(kinds, inputs.split(sizes), outputs, strict=True):
-                    if number:
-                        output.addmm_(piece, matrices[number][kind])
-                    elif bias is None:
-                        torch.mm(piece, matrices[0][kind], out=output)
-                    else:
-                        torch.addmm(bias[kind], piece, matrices[0][kind], out=output)
+        mapped = weight.new_empty(sum(counts), weight.shape[2])
+        outputs, blocks = mapped.split(counts), weight.split([part.shape[1] for part in parts], 1)
+        for number, (part, block) in enumerate(zip(parts, blocks, strict=True)):
+            for kind, (rows, output) in enumerate(zip(part.split(counts), outputs, strict=True)):
+                if not counts[kind]:
+                    continue
+                if number:
+                    output.addmm_(rows, block[kind])
+                elif bias is None:
+                    torch.mm(rows, block[kind], out=output)
+                else:
+                    torch.addmm(bias[kind], rows, block[kind], out=output)
         return mapped
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        (weight, *parts), index, upstream = ctx.saved_tensors, ctx.index, upstream.contiguous()
+        (weight, *parts), counts = ctx.saved_tensors, ctx.counts
         of_weight, of_parts = torch.empty_like(weight), [torch.empty_like(part) for part in parts]
-        if index is not None:
-            of_parts[0] = torch.zeros_like(
-                parts[0], dtype=torch.promote_types(weight.dtype, torch.float32)
-            )
-        matrices, of_matrices = weight.mT.split(ctx.widths, 2), of_weight.split(ctx.widths, 1)
-        begun = -1  # the type that the previous block ended with
-        for rows, kinds, sizes in _blocks(ctx.counts, ctx.size):
-            gradients = upstream[rows].split(sizes)
-            for number, inputs in enumerate(_inputs(parts, index, rows)):
-                gathered = index is not None and number == 0
-                of_inputs = (
-                    inputs if gathered else of_parts[number][rows]
-                )  # a gathered copy is spare
-                pieces = zip(
-                    kinds, gradients, inputs.mT.split(sizes, 1), of_inputs.split(sizes), strict=True
-                )
-                for kind, gradient, columns, of_piece in pieces:
-                    of_matrices[number][kind].addmm_(columns, gradient, beta=int(kind == begun))
-                    torch.mm(gradient, matrices[number][kind], out=of_piece)
-                if gathered:
-                    add_rows_(
-                        of_parts[0], index[rows].flatten(), of_inputs.view(-1, parts[0].shape[1])
-                    )
-            begun = kinds[-1]
-        for kind, count in enumerate(ctx.counts):
-            if not count:
-                of_weight[kind] = 0
-        by_type = upstream.split(ctx.counts)
+        by_type, widths = upstream.contiguous().split(counts), [part.shape[1] for part in parts]
+        blocks = zip(weight.split(widths, 1), of_weight.split(widths, 1), strict=True)
+        for part, of_part, (block, of_block) in zip(parts, of_parts, blocks, strict=True):
+            each = by_type, part.mT.split(counts, 1), of_part.split(counts), block.mT, of_block
+            for gradient, columns, of_rows, matrix, of_matrix in zip(*each, strict=True):
+                if len(gradient):
+                    torch.mm(gradient, matrix, out=of_rows)
+                    torch.mm(columns, gradient, out=of_matrix)
+                else:
+                    of_matrix.zero_()
         of_bias = torch.stack([gradient.sum(0) for gradient in by_type]) if ctx.has_bias else None
-        return of_weight, of_bias, None, None, *of_parts
-
-
-def _inputs(parts: Sequence[Tensor], index: Tensor | None, rows: slice) -> list[Tensor]:
-    first, *others = parts
-    first = first[rows] if index is None else F.embedding(index[rows], first).flatten(1)
-    return [first, *(part[rows] for part in others)]
+        return of_weight, of_bias, None, *of_parts
 
 
 class TypedLinear(nn.Module):
@@ -165,19 +106,20 @@ class TypedLinear(nn.Module):
         self.weight = nn.Parameter(torch.empty(types, inputs, outputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(types, outputs)) if bias else None
 
-    def forward(self, counts: Sequence[int], *parts: Tensor, index: Tensor | None = None) -> Tensor:
+    def forward(self, counts: Sequence[int], *parts: Tensor) -> Tensor:
         """The input is `parts` side by side, in order of type, with `counts` rows of each type.
 
-        With an `index`, the first part stands for `parts[0][index].flatten(1)`. A map of one type
-        takes the counts of any number.
+        A map of one type takes the counts of any number.
         """
         counts = [sum(counts)] if len(self.weight) == 1 else list(counts)
-        dtype = _product_dtype(self.weight)
+        dtype = product_dtype(self.weight)
         bias = None if self.bias is None else self.bias.to(dtype)
-        return _TypedProduct.apply(self.weight.to(dtype), bias, counts, index, *parts)
+        return _TypedProduct.apply(
+            self.weight.to(dtype), bias, counts, *(p.to(dtype) for p in parts)
+        )
 
 
-def _product_dtype(like: Tensor) -> torch.dtype:
+def product_dtype(like: Tensor) -> torch.dtype:
     """What autocast would turn a matrix product's inputs into."""
     kind = like.device.type
     casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)

@@ -141,6 +141,8 @@ def _measure(run: Run, seconds: float, report: Report) -> Speed:
             job.model.config.batch_size, size * max(1, int(seconds / 2 / trial))
         )
         step = partial(train_on, job.workload(size))
+        if trial < seconds:
+            step()  # the heap is still growing
         speed.train_samples_per_s = size / median_seconds(step, job.device, seconds)
     report("scoring", 1, 3)
     workload = job.workload(size)

@@ -7,13 +7,13 @@ that are fetched in the second-level cache, and a row's sum stays in registers.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import njit, prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy.sparse import csr_array
 
 from mbbench.data.arrays import ranges, stable_order
+from mbbench.training.vectors import Vectors
 
 NARROW, WIDE = 32, 64
 """Dense columns are summed this many at a time."""
@@ -21,43 +21,31 @@ _TILE, _SHORTEST_RUN = 1024, 6
 
 
 def _run_sum(
-    _: Any, width: Any, total: Any, following: Any, rows: Any, columns: Any, weights: Any, run: Any
+    _: Any, width: Any, totals: Any, rows: Any, columns: Any, weights: Any, at: Any
 ) -> Any:
-    """total[:width] += Σ weights[k] · rows[columns[k], :width] for k in the range `run`.
+    """For flat arrays, `at` = (total, following, first, stride, start, stop) and j < width:
 
-    Numba keeps no array in registers, so this is spelled as one vector of LLVM's.
+    totals[total + j] += Σ weights[k] · rows[columns[k] · stride + first + j] for start ≤ k < stop.
     """
     if not isinstance(width, types.IntegerLiteral):
         return None
-    vector, i32 = ir.VectorType(ir.FloatType(), width.literal_value), ir.IntType(32)
 
     def emit(context: Any, build: Any, signature: Any, values: Any) -> None:
-        out, after, dense, index, weight = (
+        totals, rows, columns, weights = (
             context.make_array(kind)(context, build, value)
-            for kind, value in zip(signature.args[1:6], values[1:6], strict=True)
+            for kind, value in zip(signature.args[1:-1], values[1:-1], strict=True)
         )
-        start, stop = cgutils.unpack_tuple(build, values[6])
-        stride = cgutils.unpack_tuple(build, dense.strides)[0]
-        byte = ir.IntType(8).as_pointer()
-        prefetch = build.module.declare_intrinsic(
-            "llvm.prefetch", [byte], ir.FunctionType(ir.VoidType(), [byte, i32, i32, i32])
-        )
-        for offset in range(0, 4 * vector.count, 64):
-            line = cgutils.pointer_add(build, after.data, offset, byte)
-            build.call(prefetch, [line, i32(1), i32(3), i32(1)])
-        place = build.bitcast(out.data, vector.as_pointer())
-        sum_ = cgutils.alloca_once_value(build, build.load(place, align=4))
+        total, following, first, stride, start, stop = cgutils.unpack_tuple(build, values[-1])
+        vectors = Vectors(build, width.literal_value)
+        vectors.prefetch(vectors.place(totals, following))
+        sum_ = vectors.variable(vectors.load(place := vectors.place(totals, total)))
         with cgutils.for_range(build, stop, start=start) as loop:
-            column, factor = (build.load(build.gep(a.data, [loop.index])) for a in (index, weight))
-            offset = build.mul(build.zext(column, stride.type), stride)
-            row = cgutils.pointer_add(build, dense.data, offset, vector.as_pointer())
-            first = build.insert_element(vector(None), factor, i32(0))
-            spread = build.shuffle_vector(first, first, ir.VectorType(i32, vector.count)(None))
-            term = build.fmul(spread, build.load(row, align=4), flags=["contract"])
-            build.store(build.fadd(build.load(sum_), term, flags=["contract"]), sum_)
-        build.store(build.load(sum_), place, align=4)
+            column = build.zext(vectors.element(columns, loop.index), stride.type)
+            row = vectors.place(rows, build.add(build.mul(column, stride), first))
+            vectors.add(sum_, vectors.load(row), vectors.element(weights, loop.index))
+        build.store(vectors.load(sum_), place, align=4)
 
-    return types.void(width, total, following, rows, columns, weights, run), emit
+    return types.void(width, totals, rows, columns, weights, types.UniTuple(types.int64, 6)), emit
 
 
 _add_run: Any = intrinsic(prefer_literal=True)(_run_sum)
@@ -76,14 +64,13 @@ def _add_product(
     width = rows.shape[1]
     for part in prange(len(parts) - 1):
         for first in range(0, width, WIDE):
-            dense = rows[:, first:]
             for run in range(parts[part], parts[part + 1]):
-                total, following = totals[run_rows[run], first:], totals[run_rows[run + 1], first:]
-                entries = run_starts[run], run_starts[run + 1]
+                total, following = run_rows[run] * width + first, run_rows[run + 1] * width + first
+                at = total, following, first, width, run_starts[run], run_starts[run + 1]
                 if width - first >= WIDE:
-                    _add_run(WIDE, total, following, dense, columns, weights, entries)
+                    _add_run(WIDE, totals, rows, columns, weights, at)
                 else:
-                    _add_run(NARROW, total, following, dense, columns, weights, entries)
+                    _add_run(NARROW, totals, rows, columns, weights, at)
 
 
 class Tiles:

@@ -6,7 +6,13 @@ import torch
 from torch.nn import functional as F
 
 from mbbench.conversion.job import ConversionJob
-from tests.helpers import Case, conversion_job, samples_of_lengths, shop_data
+from tests.helpers import (
+    Case,
+    assert_same_with_gradients,
+    conversion_job,
+    samples_of_lengths,
+    shop_data,
+)
 
 
 def literal_edges(log, rows):
@@ -68,10 +74,31 @@ def literal_tga(case, tokens, behavior, rows):
     ],
     ids=str,
 )
-def test_outputs_and_gradients_equal_the_equations(settings, monkeypatch):
-    monkeypatch.setattr("mbbench.conversion.layers._VALUES_PER_BLOCK", 1500)  # many blocks
-    case = Case("tga", lengths=(20, 0, 1, 70, 2), **settings)
+@pytest.mark.parametrize("d", [8, 16], ids=["torch", "fused"])
+def test_outputs_and_gradients_equal_the_equations(settings, d, monkeypatch):
+    monkeypatch.setattr("mbbench.conversion.layers._HIDDEN_PER_BLOCK", 1500)  # many blocks
+    case = Case("tga", lengths=(20, 0, 1, 70, 2), d=d, **settings)
     case.assert_equals(lambda *history: literal_tga(case, *history))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_fused_transitions_equal_torchs_on_groups_of_many_blocks(threads, monkeypatch):
+    case = Case("tga", lengths=(290, 200, 0, 280), d=48)
+    monkeypatch.setattr("mbbench.models.tga.transitions.threads", lambda: threads)
+    fused = case.encode(case.every)
+    monkeypatch.setattr("mbbench.models.tga.encoder.has_kernels", lambda _: False)
+    assert_same_with_gradients(
+        fused, case.encode(case.every), [case.tokens, *case.encoder.parameters()]
+    )
+
+
+def test_no_two_threads_add_to_the_same_gradient():
+    case = Case("tga", lengths=(20, 3), d=16)
+    output = case.encode(case.every).square().mul(torch.randn(23, 64)).sum()
+    first, *others = (
+        torch.autograd.grad(output, case.tokens, retain_graph=True)[0] for _ in range(200)
+    )
+    assert all(torch.equal(first, other) for other in others)
 
 
 def test_histories_without_any_edge():

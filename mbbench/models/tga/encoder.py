@@ -19,10 +19,13 @@ from mbbench.conversion.api import (
     Tokens,
     TypedLinear,
     Wanted,
+    product_dtype,
     take_rows,
 )
 from mbbench.models.tga.attention import attend
 from mbbench.models.tga.graph import LayerPlan, plan_layers, reachable_edges
+from mbbench.models.tga.transitions import COLUMNS, FusedTransitions
+from mbbench.training.kernels import has_kernels
 
 
 class TGAConfig(EncoderConfig):
@@ -63,13 +66,23 @@ class TransitionLayer(nn.Module):
         written = take_rows(nodes, plan.written)
         if len(plan.messages) == 0:
             return self.finish(written, torch.zeros_like(written))
-        # Equations 1 and 2 read the same input, so one product gives an edge's two messages.
-        both = self.transition(plan.counts, nodes, differences, index=plan.ends)
-        messages = take_rows(both.view(2 * len(both), -1), plan.messages)
+        messages = self._messages(nodes, differences, plan)
         keys_and_values = F.linear(messages, torch.cat([self.key.weight, self.value.weight]))
         queries = F.linear(written, self.query.weight * self.scale)
         attended = attend(queries, keys_and_values, plan.receivers, self.heads)
         return self.finish(written, self.output(attended))
+
+    def _messages(self, nodes: Tensor, differences: Tensor, plan: LayerPlan) -> Tensor:
+        transition, dtype = self.transition, product_dtype(nodes)
+        if has_kernels(nodes) and dtype == nodes.dtype and self.key.in_features % COLUMNS == 0:
+            return FusedTransitions.apply(
+                nodes, differences, transition.weight, transition.bias, plan
+            )
+        # Equations 1 and 2 read the same input, so one product gives an edge's two messages.
+        both = transition(
+            plan.counts, take_rows(nodes.to(dtype), plan.ends).flatten(1), differences
+        )
+        return take_rows(both.view(2 * len(both), -1), plan.messages)
 
 
 class TGA(Encoder):
