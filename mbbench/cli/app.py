@@ -45,6 +45,7 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when SLURM ends a job
     try:
         app(prog_name="mbbench")

@@ -57,7 +57,7 @@ def _summary(log: EventLog, protocol: Protocol) -> dict[str, Any]:
     gap = summary["detectable_auc_difference"] = detectable_difference(
         log.user[test.click], test.label
     )
-    power = f"This test set can detect an AUC difference of about {gap:.2g}, and no smaller."
+    power = f"An AUC difference under about {gap:.2g} is likely to go undetected on this test set."
     findings += [
         _overlap(data),
         _likeness(data),

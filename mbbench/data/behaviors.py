@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mbbench.data.findings import Finding, finding
 from mbbench.data.log import FUNNEL
-from mbbench.data.schema import USUAL_BEHAVIORS, Schema, plain
+from mbbench.data.schema import USUAL_BEHAVIORS, Schema, folded, plain
 from mbbench.errors import InputError
 
 MOST_BEHAVIORS = 16  # TGA has weights for every pair of them
@@ -24,7 +24,7 @@ class Behaviors:
 
     def notes(self) -> list[Finding]:
         renamed = [
-            f"{text} as {name}" for text, name in self.meanings.items() if text.lower() != name
+            f"{text} as {name}" for text, name in self.meanings.items() if folded(text) != name
         ]
         notes = [finding("behavior names", f"Read {', '.join(renamed)}.")] if renamed else []
         if self.extras:
@@ -52,7 +52,7 @@ def interpret(values: Sequence[str], schema: Schema, source: str) -> Behaviors:
         raise InputError(f"{source}: the funnel holds one behavior twice: {', '.join(mapped)}")
 
     def meaning(text: str) -> str:
-        name = re.sub(r"^(\d+)\.0*$", r"\1", text.lower())
+        name = re.sub(r"^(\d+)\.0*$", r"\1", folded(text))
         name = schema.behaviors.get(name, name)
         return funnel.get(name) or _usual(name)
 

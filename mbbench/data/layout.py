@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from mbbench.data.schema import COLUMNS, USUAL_BEHAVIORS, Schema, plain
+from mbbench.data.schema import COLUMNS, USUAL_BEHAVIORS, Schema, folded, plain
 from mbbench.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -67,10 +67,14 @@ def find_layout(path: Path, name: str, schema: Schema, roles: Sequence[str]) -> 
     widest = max(layouts, key=lambda layout: len(layout.header), default=None)
     if "behavior" in roles:
         for layout in layouts:
-            fields = [field.strip().lower() for field in layout.header]
-            like_taobao = len(fields) == len(COLUMNS) and (
-                plain(fields[3]) in USUAL_BEHAVIORS
-                or fields[3] in (*schema.behaviors, *schema.funnel)
+            fields = [*map(folded, layout.header)]
+            like_taobao = (
+                len(fields) >= len(COLUMNS)
+                and not any(fields[len(COLUMNS) :])
+                and (
+                    plain(fields[3]) in USUAL_BEHAVIORS
+                    or fields[3] in (*schema.behaviors, *schema.funnel)
+                )
             )
             if like_taobao and not numbered:
                 return Layout(layout.separator, _titles(lines, layout), COLUMNS)

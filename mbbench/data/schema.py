@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -19,9 +20,14 @@ COLUMNS = ("user", "item", "category", "behavior", "timestamp")
 DECLARED = tomllib.loads((files(__package__) / "formats.toml").read_text(encoding="utf-8"))
 
 
+def folded(name: str) -> str:
+    """One spelling for names that differ in letter case, or in how Unicode composes them."""
+    return unicodedata.normalize("NFKC", name).strip().lower()
+
+
 def plain(name: str) -> str:
     """Without letter case, punctuation or the type that RecBole appends."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
+    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", folded(name))
 
 
 USUAL_COLUMNS, USUAL_BEHAVIORS = (
@@ -53,12 +59,12 @@ class Schema(Config):
     @field_validator("behaviors")
     @classmethod
     def _any_case(cls, behaviors: dict[str, str]) -> dict[str, str]:
-        return {key.strip().lower(): value.strip().lower() for key, value in behaviors.items()}
+        return {folded(key): folded(value) for key, value in behaviors.items()}
 
     @field_validator("funnel")
     @classmethod
     def _is_a_funnel(cls, funnel: tuple[str, ...]) -> tuple[str, ...]:
-        names = tuple(name.strip().lower() for name in funnel)
+        names = tuple(map(folded, funnel))
         if len(names) == 1 or len(set(names)) < len(names) or "" in names:
             raise ValueError("needs two or more different behaviors, from click to purchase")
         return names

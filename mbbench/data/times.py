@@ -76,6 +76,11 @@ _UNIX = _number(
     f"{_VALUE} * CASE WHEN length(t) < 12 OR abs({_VALUE}) < 1e11 THEN 1e3 "
     f"WHEN abs({_VALUE}) < 1e14 THEN 1 WHEN abs({_VALUE}) < 1e17 THEN 1e-3 ELSE 1e-6 END"
 )
+# Unix time as a spreadsheet shows a large number: 1,511,607,712.
+_GROUPED = (
+    r"CASE WHEN regexp_full_match(t, '\d([,.''\pZ]\d{3}){3,4}') THEN "
+    r"regexp_replace(t, '\D', '', 'g')::BIGINT * CASE WHEN length(t) < 14 THEN 1000 ELSE 1 END END"
+)
 _ISO = r"CASE WHEN regexp_matches(t, '^\d{4}\D') THEN epoch_ms(try_cast(t AS TIMESTAMPTZ)) END"
 # A spreadsheet counts local days, in too few digits for milliseconds.
 _LOCAL_DAYS = f"round(({_VALUE} - {_SPREADSHEET_1970}) * {DAY // SECOND}) * {SECOND}"
@@ -179,7 +184,9 @@ class _Parser:
         readings = {}
         for order in orders:
             patterns = _fitting([*_DATE_ORDERS[order], *_PLAIN_DATES], shapes.to_pylist())
-            readings[order] = self.apply(_by_patterns(patterns), distinct)
+            readings[order] = self.apply(
+                f"coalesce({_by_patterns(patterns)}, {_GROUPED})", distinct
+            )
         most = max((reading != UNREAD).sum() for reading in readings.values())
         (order, best), *rivals = (
             (k, v) for k, v in readings.items() if (v != UNREAD).sum() == most

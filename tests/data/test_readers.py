@@ -61,6 +61,8 @@ def test_reads_taobaos_layout(read):
         "".join(f"x,{','.join(line.split(',')[::-1])}\n" for line in (HEADER + ROWS).split()),
         '"Export\nof the shop"\n' + HEADER + ROWS,
         "Export of the shop\n" + ROWS,
+        ROWS.replace("\n", ",\n"),
+        ROWS.replace("pv", "\uff50\uff56").replace("1500000060", '"1,500,000,060"'),
         HEADER + ROWS.replace("\n", "\r\n", 2) + "  \n",
         "Visitor ID,SKU,Category-Id,Event Type,Created At\n" + ROWS.replace("cart", "Add to cart"),
         ("user_id:token,item_id:token,cate:token,item_type:token,timestamp:float\n" + ROWS).replace(
