@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import Field, field_validator
 
 from mbbench.config import Config
-from mbbench.data.arrays import pair_key, run_starts, sum_in_windows
+from mbbench.data.arrays import cut_times, pair_key, run_starts, sum_in_windows
 from mbbench.data.columns import Block
 from mbbench.data.log import HOUR, IDS, SECOND, EventLog
 
@@ -184,8 +184,4 @@ def _cut_times(log: EventLog, window: int) -> list[int]:
         clicked = log.time[block][_clicks(log, block, window)]
         times[count : count + len(clicked)] = clicked
         count += len(clicked)
-    if count == 0:
-        return [0, 0]
-    indexes = [count * 8 // 10, count * 9 // 10]
-    times[:count].partition(indexes)
-    return times[indexes].tolist()
+    return cut_times(times[:count]) if count else [0, 0]

@@ -173,12 +173,16 @@ def _predecessors(log: EventLog) -> Iterator[Block]:
 
 def _span(log: EventLog) -> tuple[int, int]:
     """Strays are looked for in the outer 0.5% of rows (at least 10, at most a tenth). They begin
-    at a pause of a thousand mean gaps; the log's whole span or less, an hour or more.
+    at a pause of a thousand mean gaps; the log's whole span or less, an hour or more, and
+    more than three of the steps in which the log is dated.
     """
     times = np.sort(log.time)
     few = min(max(10, len(times) // 200), len(times) // 10)
     span = times[-few - 1] - times[few]
-    pause = max(HOUR, min(span, 1000 * span / len(times)))
+    steps = np.diff(np.unique(times[few : -few - 1 : 1 + len(times) // 10**5]))
+    pause = max(
+        HOUR, min(span, 1000 * span / len(times)), 3 * np.median(steps) if len(steps) else 0
+    )
 
     def last_before_a_pause(outwards: np.ndarray) -> int:
         breaks = np.flatnonzero(abs(np.diff(outwards)) > pause)

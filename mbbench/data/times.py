@@ -142,7 +142,10 @@ class _Parser:
         named |= {"spreadsheet": _SPREADSHEET, "mmdd": _MMDD}
         if format_ not in named and "%y" not in format_.lower():
             raise unknown("time format", format_, [*FORMATS, "a pattern with a year: %d.%m.%Y"])
-        return Times(self.apply(named.get(format_) or _by_patterns([format_]), self.text), [])
+        notes = [finding("times", "The dates have no year, and are placed in 2000.")] * (
+            format_ == "mmdd"
+        )
+        return Times(self.apply(named.get(format_) or _by_patterns([format_]), self.text), notes)
 
     def _unstated(self) -> Times:
         numbers = self.apply(_number(_VALUE), self.sample)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mbbench.data.arrays import pair_key, run_starts
+from mbbench.data.arrays import cut_times, pair_key, run_starts
 from mbbench.data.findings import finding
 from mbbench.data.interactions import HELD_OUT, Interactions, pair_matrix
 from mbbench.data.log import EventLog
@@ -22,7 +22,7 @@ def by_time(log: EventLog, target: int) -> Split:
     """Cut at 80% and 90% of the first purchases. Nothing after the first cut is trained on."""
     first = _first_of_each_pair(log, target)
     times = log.time[first]
-    cuts = np.sort(times)[[len(times) * 8 // 10, len(times) * 9 // 10]]
+    cuts = cut_times(times.copy())
     part = np.searchsorted(cuts, times, side="right")
     training = log.time < cuts[0]
     interactions, left_out = _assemble(log, target, training, [first[part == 1], first[part == 2]])

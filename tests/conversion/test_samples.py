@@ -56,6 +56,17 @@ def test_stray_times_do_not_move_the_end():
     assert replace(log, time=time).end == log.end
 
 
+def test_a_log_dated_by_day_has_no_strays_and_a_validation_before_its_peak():
+    days = [*np.arange(30).repeat(300), *[30] * 9000, 31, 32]
+    log = log_of([(n % 900, n % 7, 1, "pv", 86_400 * (20_000 + day)) for n, day in enumerate(days)])
+    assert log.span == (log.time.min(), log.time.max())
+    assert [len(split) for split in make_samples(log, Protocol()).splits.values()] == [
+        7800,
+        1200,
+        9001,
+    ]
+
+
 def test_a_log_too_short_to_label_is_refused():
     log = log_of([(1, n, 1, "pv" if n else "buy", 1_500_000_000 + n) for n in range(100)])
     with pytest.raises(InputError, match="none can be labelled"):
