@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mbbench.api import Dataset, InputError, check, load, predict, recommend, results, run, tune
+    from mbbench.api import check, load, predict, recommend, results, run, tune
+    from mbbench.data.sources import Dataset
+    from mbbench.errors import InputError
 
 __all__ = [
     "Dataset",

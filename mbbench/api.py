@@ -29,18 +29,6 @@ PathLike = str | os.PathLike[str]
 Data: TypeAlias = PathLike | pd.DataFrame | Dataset
 ModelName = str | type[Model]
 
-__all__ = [
-    "Dataset",
-    "InputError",
-    "check",
-    "load",
-    "predict",
-    "recommend",
-    "results",
-    "run",
-    "tune",
-]
-
 
 class Reading(TypedDict, total=False):
     """How to read a log; the keys of a dataset's TOML file."""

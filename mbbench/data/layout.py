@@ -21,6 +21,8 @@ class Layout:
     skipped_rows: int
     """Title and header rows above the first event."""
     header: Sequence[str]
+    titles: int
+    """How many of those rows are not the header."""
 
 
 def open_text(path: Path, newline: str | None = None) -> TextIO:
@@ -50,7 +52,7 @@ def find_layout(path: Path, name: str, schema: Schema, roles: Sequence[str]) -> 
     """The row that names most of `roles` is the header. Failing that, a log may have none."""
     lines = first_lines(path, name)
     layouts = [
-        Layout(separator, index + 1, fields)
+        Layout(separator, index + 1, fields, index)
         for separator in SEPARATORS
         for index, (_, fields) in enumerate(_rows(lines, separator))
         if len(fields) > 1 or len(roles) == 1
@@ -77,26 +79,28 @@ def find_layout(path: Path, name: str, schema: Schema, roles: Sequence[str]) -> 
                 )
             )
             if like_taobao and not numbered:
-                return Layout(layout.separator, _titles(lines, layout), COLUMNS)
+                return _headerless(lines, layout, COLUMNS)
         if widest and numbered:
             numbers = [str(n + 1) for n in range(len(widest.header))]
-            return Layout(widest.separator, _titles(lines, widest), numbers)
+            return _headerless(lines, widest, numbers)
     found = f", found {', '.join(widest.header)[:200]!r}" if widest else ""
+    hint = "; say which column is which, by name or by number, as in --column user=1"
     raise InputError(
-        f"{name}: expected a header that names the {', '.join(roles)}{found}; say which column is "
-        f"which, by name or by number, as in --column {roles[0]}=1"
+        f"{name}: expected a header that names the {', '.join(roles)}{found}"
+        + hint * ("behavior" in roles)
     )
 
 
-def _titles(lines: Sequence[str], first_event: Layout) -> int:
-    """How many rows above a headerless log are titles, which have one field and a letter in it.
+def _headerless(lines: Sequence[str], first_event: Layout, names: Sequence[str]) -> Layout:
+    """Only titles are passed over above the events: rows with one field and a letter in it.
 
-    Any other row may be a damaged event, or a header with unknown names, and is not passed over.
+    Any other row may be a damaged event, or a header with unknown names.
     """
-    above = islice(_rows(lines, first_event.separator), first_event.skipped_rows - 1)
+    above = islice(_rows(lines, first_event.separator), first_event.titles)
     cells = [[field for field in fields if field.strip()] for _, fields in above]
     is_title = (len(row) < 2 and all(any(map(str.isalpha, cell)) for cell in row) for row in cells)
-    return next((index for index, title in enumerate(is_title) if not title), len(cells))
+    titles = next((index for index, title in enumerate(is_title) if not title), len(cells))
+    return Layout(first_event.separator, titles, names, titles)
 
 
 def line_of_row(path: Path, layout: Layout, row: int) -> int:

@@ -58,8 +58,11 @@ def prepare_log(sources: Mapping[str, Source], schema: Schema, folder: Path) -> 
         if len(texts["user"]) == 0:
             raise InputError(f"{staged.name} holds no events")
         _refuse_cut_values(staged, texts["behavior"].to_pylist())
-        if filled is not None:
-            notes.append(finding("empty rows", f"Passed over {(~filled).sum():,} empty rows."))
+        titles = sum(part.table.titles for part in staged.parts)
+        empty = 0 if filled is None else (~filled).sum()
+        if titles or empty:
+            message = f"Passed over {titles} lines above the table, and {empty:,} empty rows."
+            notes.append(finding("lines without events", message))
 
         behaviors = interpret(texts.pop("behavior").to_pylist(), staged.schema, staged.name)
         columns = open_columns(unsorted)

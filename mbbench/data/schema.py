@@ -115,7 +115,10 @@ class Schema(Config):
     ) -> dict[str, int]:
         positions = {}
         for role in (*needed, *optional):
-            found, option = self.candidates(header, role), f"--column {role}=NAME"
+            found = self.candidates(header, role)
+            # Only a log's columns, and its item table's, can be named by an option.
+            named = "behavior" in needed or "category" in needed
+            option = f"--column {role}=NAME" if named else f"the header {role!r}"
             if len(found) > 1:
                 names = " and ".join(repr(header[position]) for position in found)
                 raise InputError(f"{source}: {names} could be the {role}; choose with {option}")

@@ -50,6 +50,7 @@ class Table:
     """Names the place in the source of a row, counted from 0."""
     open_end: bool = False
     """Text without a final line break, whose last value may be cut short."""
+    titles: int = 0
 
     def kind(self, position: int) -> str:
         return str(self.relation.types[position])
@@ -178,6 +179,7 @@ class Reader:
             layout.header,
             lambda row: f"line {line_of_row(path, layout, row)}",
             open_end,
+            layout.titles,
         )
 
     def _json_lines(self, path: Path, name: str) -> Table:

@@ -35,7 +35,6 @@ def _numeric_dates(*orders: str) -> list[str]:
     return [mark.join(f"%{part}" for part in order) for order in orders for mark in "/.-"]
 
 
-# Two-digit years come first: %Y would take them for the first century.
 _NAMED_MONTHS = [
     date.replace("%b", month).replace("%y", year)
     for year, month in product(("%y", "%Y"), ("%b", "%B"))
@@ -142,9 +141,8 @@ class _Parser:
         named |= {"spreadsheet": _SPREADSHEET, "mmdd": _MMDD}
         if format_ not in named and "%y" not in format_.lower():
             raise unknown("time format", format_, [*FORMATS, "a pattern with a year: %d.%m.%Y"])
-        notes = [finding("times", "The dates have no year, and are placed in 2000.")] * (
-            format_ == "mmdd"
-        )
+        no_year = finding("times", "The dates have no year, and are placed in 2000.")
+        notes = [no_year] if format_ == "mmdd" else []
         return Times(self.apply(named.get(format_) or _by_patterns([format_]), self.text), notes)
 
     def _unstated(self) -> Times:

@@ -133,6 +133,8 @@ def _serve(work: bytes, sender: Connection, threads: int, environment: dict[str,
     signal.signal(signal.SIGTERM, lambda *_: STOP.set())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.update(environment)
+    # Under a forking start method Numba makes a named lock, which a killed process would leak.
+    multiprocessing.set_start_method("spawn", force=True)
     os.dup2(2, 1)  # whatever a model prints is no result
     torch.set_num_threads(threads)
     last_sent = 0.0

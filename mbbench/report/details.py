@@ -75,12 +75,12 @@ def history_grid(table: Table, examples: Examples) -> Grid | None:
         if record.task == "conversion"
         else "training pairs of the user"
     )
-    sizes = ", ".join(f"{rows.sum():,}" for rows in masks)
+    sizes = " / ".join(f"{rows.sum():,}" for rows in masks)
     return _grid(
         "By history length",
         f"{METRICS[record.task].LABELS[metric]} by the {unit}, as the mean over seeds, without a "
         f"test. The groups hold {sizes} examples.",
-        [f"{low:,} to {high - 1:,}" for low, high in bins],
+        [f"{low:,}" + f" to {high - 1:,}" * (high - low > 1) for low, high in bins],
         [
             [Cell(row_label(result.row)), *(cell(frames, rows) for rows in masks)]
             for result, frames in usable

@@ -72,7 +72,7 @@ class Optimizer:
                 continue
             whole = [parameter, *self._moments(index, parameter)]
             if gradient.is_sparse and len(parameter) <= LARGE_TABLE:
-                if has_kernels(parameter):
+                if has_kernels(parameter) and parameter.dim() == 2:
                     table, mean, square = (part.detach().numpy() for part in whole[:3])
                     listed, values = gradient._indices()[0].numpy(), gradient._values().numpy()
                     threads()

@@ -75,6 +75,13 @@ def test_other_spellings_give_the_same_log(read, text):
     assert read(text).digest == read(ROWS).digest
 
 
+def test_what_is_passed_over_is_counted(read):
+    assert (
+        "2 lines above the table, and 1 empty"
+        in read("Export\nJuly\n" + ROWS + ",,,,\n").notes[0]["message"]
+    )
+
+
 def test_parquet_gives_the_same_log(read, tmp_path):
     expected = read(HEADER + ROWS).digest
     frame = pd.read_csv(tmp_path / "log.csv")
@@ -207,6 +214,13 @@ def test_options_settle_dates_and_zones(read):
     texts = ["2017-01-14 12:00", "2017-07-14 12:00", "2017-08-14T12:00:00Z", "1600000000"]
     hours = [time.hour for time in times_of(read, texts, timezone="Europe/Berlin")]
     assert hours == [11, 10, 12, 12]
+    texts = [
+        "2017-01-14 12:00:00 UTC",
+        "2017-01-15 12:00:00",
+        "16.01.2017 12:00 UTC",
+        "17.01.2017 12:00",
+    ]
+    assert [time.hour for time in times_of(read, texts, timezone="Asia/Tokyo")] == [12, 3, 12, 3]
     for schema in ({"timezone": "x'; --"}, {"time_format": "%Y'%Q"}, {"time_format": "%d"}):
         with pytest.raises(InputError, match="time"):
             times_of(read, texts, **schema)

@@ -105,7 +105,8 @@ def test_jobs_shards_and_two_commands_at_once_give_the_same_table(cli):
     cli(f"{SMALL} --results second --shard 2/2")
     shutil.copytree("second", "first", dirs_exist_ok=True)
     processes = [start(f"{SMALL} --results shared") for _ in range(2)]
-    assert [process.wait() for process in processes] == [0, 0]
+    assert not any("Warning" in process.communicate()[1] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0]
     assert all(metrics(cli, other) == metrics(cli, "one") for other in ("jobs", "first", "shared"))
 
 

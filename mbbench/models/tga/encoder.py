@@ -24,7 +24,8 @@ from mbbench.conversion.api import (
 )
 from mbbench.models.tga.attention import attend
 from mbbench.models.tga.graph import LayerPlan, plan_layers, reachable_edges
-from mbbench.models.tga.transitions import COLUMNS, FusedTransitions
+from mbbench.models.tga.tile import COLUMNS
+from mbbench.models.tga.transitions import FusedTransitions
 from mbbench.training.kernels import has_kernels
 
 

@@ -9,102 +9,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit, prange
 from torch import Tensor
 
 from mbbench.conversion.api import round_up, sum_rows
 from mbbench.data.arrays import ranges, stable_order, starts_of
 from mbbench.models.tga.graph import LayerPlan
+from mbbench.models.tga.tile import COLUMNS, add_tile, fetch, pack
 from mbbench.training.kernels import threads
-from mbbench.training.vectors import Vectors
 
-COLUMNS, _ROWS, _WEIGHT_ROWS = 16, 6, 4
-"""A tile of the result, which stays in registers. Six rows do not divide a matrix of weights."""
+_ROWS, _WEIGHT_ROWS = 6, 4  # of a tile; six do not divide a matrix of weights
 _BLOCK = 96  # messages whose rows stay in cache together
 _GAP = 16  # between rows; at a stride that is a power of two they would evict each other
-
-
-def _tile(
-    _: Any,
-    height: Any,
-    c: Any,
-    c_rows: Any,
-    a: Any,
-    a_rows: Any,
-    a_terms: Any,
-    b: Any,
-    b_terms: Any,
-    at: Any,
-) -> Any:
-    """For flat arrays, `at` = (c0, a0, b0, row, term, terms), i < height and j < COLUMNS:
-
-    c[c0 + c_rows[row + i] + j] += Σ a[a0 + a_rows[row + i] + a_terms[k]] · b[b0 + b_terms[k] + j]
-    over the `terms` values of k from `term`.
-    """
-    if not isinstance(height, types.IntegerLiteral):
-        return None
-
-    def emit(context: Any, build: Any, signature: Any, values: Any) -> None:
-        c, c_rows, a, a_rows, a_terms, b, b_terms = (
-            context.make_array(kind)(context, build, value)
-            for kind, value in zip(signature.args[1:-1], values[1:-1], strict=True)
-        )
-        c0, a0, b0, row, term, terms = cgutils.unpack_tuple(build, values[-1])
-        vectors, rows = (
-            Vectors(build, COLUMNS),
-            [build.add(row, row.type(i)) for i in range(height.literal_value)],
-        )
-        starts = [build.add(a0, vectors.element(a_rows, i)) for i in rows]
-        places = [vectors.place(c, build.add(c0, vectors.element(c_rows, i))) for i in rows]
-        sums = [vectors.variable() for _ in rows]
-        for place in places:
-            vectors.prefetch(place)
-        with cgutils.for_range(build, build.add(term, terms), start=term) as loop:
-            offset, line = (vectors.element(table, loop.index) for table in (a_terms, b_terms))
-            right = vectors.load(vectors.place(b, build.add(b0, line)))
-            for start, sum_ in zip(starts, sums, strict=True):
-                vectors.add(sum_, right, vectors.element(a, build.add(start, offset)))
-        for place, sum_ in zip(places, sums, strict=True):
-            vectors.add(place, vectors.load(sum_))
-
-    return types.void(
-        height, c, c_rows, a, a_rows, a_terms, b, b_terms, types.UniTuple(types.int64, 6)
-    ), emit
-
-
-def _lines(_: Any, array: Any, start: Any, count: Any) -> Any:
-    def emit(context: Any, build: Any, signature: Any, values: Any) -> None:
-        floats, vectors = context.make_array(array)(context, build, values[0]), Vectors(build, 16)
-        ends = values[1], build.add(values[1], values[2]), values[1].type(16)
-        with cgutils.for_range_slice(build, *ends) as (index, _):
-            vectors.prefetch(vectors.place(floats, index))
-
-    return types.void(array, types.int64, types.int64), emit
-
-
-def _copy(_: Any, panel: Any, source: Any, first: Any, rows: Any, start: Any, stop: Any) -> Any:
-    """Lay source[first + rows[k] :][:COLUMNS] end to end in `panel`, for start ≤ k < stop."""
-
-    def emit(context: Any, build: Any, signature: Any, values: Any) -> None:
-        to, of, offsets = (
-            context.make_array(signature.args[i])(context, build, values[i]) for i in (0, 1, 3)
-        )
-        vectors = Vectors(build, COLUMNS)
-        with cgutils.for_range(build, values[5], start=values[4]) as loop:
-            line = vectors.load(
-                vectors.place(of, build.add(values[2], vectors.element(offsets, loop.index)))
-            )
-            place = build.mul(build.sub(loop.index, values[4]), loop.index.type(COLUMNS))
-            build.store(line, vectors.place(to, place), align=4)
-
-    return types.void(panel, source, types.int64, rows, types.int64, types.int64), emit
-
-
-_pack: Any = intrinsic(_copy)
-_add_tile: Any = intrinsic(prefer_literal=True)(_tile)
-_fetch: Any = intrinsic(_lines)
 
 # In the kernels, `inputs` is the nodes and then the differences, flat. `sources` has a row for each
 # of a message's three inputs, and `targets` gives its place in the result, both as offsets.
@@ -131,18 +47,9 @@ def _forward(
                 for row in range(start, stop, _ROWS):
                     if column == 0 and row + _ROWS < stop:
                         for ahead in range(row + _ROWS, row + 2 * _ROWS):
-                            _fetch(inputs, rows[ahead], width)
-                    _add_tile(
-                        _ROWS,
-                        out,
-                        targets,
-                        inputs,
-                        rows,
-                        along,
-                        weight,
-                        down,
-                        (column, 0, first, row, 0, width),
-                    )
+                            fetch(inputs, rows[ahead], width)
+                    at = column, 0, first, row, 0, width
+                    add_tile(_ROWS, out, targets, inputs, rows, along, weight, down, at)
 
 
 @njit(parallel=True, cache=True)
@@ -173,17 +80,8 @@ def _of_inputs(
                             for k in range(d):
                                 panel[np.uint64(k * COLUMNS + j)] = weight[np.uint64(line + k)]
                         for row in range(block, min(stop, block + _BLOCK), _ROWS):
-                            _add_tile(
-                                _ROWS,
-                                out,
-                                rows,
-                                upstream,
-                                targets,
-                                along,
-                                panel,
-                                down,
-                                (column, 0, 0, row, 0, d),
-                            )
+                            at = column, 0, 0, row, 0, d
+                            add_tile(_ROWS, out, rows, upstream, targets, along, panel, down, at)
 
 
 @njit(parallel=True, cache=True)
@@ -205,13 +103,13 @@ def _of_weight(
         for block in range(len(blocks)):
             start, stop, matrix = blocks[block, 0], blocks[block, 1], blocks[block, 2]
             for column in range(0, d, COLUMNS):
-                _pack(panel, upstream, column, targets, start, stop)
+                pack(panel, upstream, column, targets, start, stop)
                 for part in range(3):
                     terms, tiles = sources[part], (4 * d if part < 2 else 2 * d) // _WEIGHT_ROWS
                     corner = matrix + part * 8 * d * d + column
                     for tile in range(tiles * thread // parts, tiles * (thread + 1) // parts):
                         at = corner, 0, -lines[start], tile * _WEIGHT_ROWS, start, stop - start
-                        _add_tile(_WEIGHT_ROWS, out, down, inputs, along, terms, panel, lines, at)
+                        add_tile(_WEIGHT_ROWS, out, down, inputs, along, terms, panel, lines, at)
 
 
 class _Layout:
