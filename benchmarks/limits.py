@@ -28,6 +28,7 @@ from mbbench.experiments.registry import job_class, model_class
 from mbbench.experiments.run import Run
 from mbbench.experiments.suite import load_suite
 from mbbench.experiments.timing import median_seconds, stepper
+from mbbench.models.tga.transitions import FusedTransitions
 from mbbench.ranking.graph import Operator
 from mbbench.training.device import Device
 from mbbench.training.optimizer import Optimizer
@@ -67,15 +68,19 @@ def distance(run: Run, scoring: bool, _: Any) -> list[object]:
     with (
         FlopCounterMode(display=False, custom_mapping=UNCOUNTED) as dense,
         patch.object(Operator, "multiply", autospec=True, side_effect=Operator.multiply) as calls,
+        patch.object(FusedTransitions, "apply", side_effect=FusedTransitions.apply) as fused,
     ):
         work()
     sparse = sum(
         2 * call.args[0].matrix.nnz * call.args[1].shape[1] for call in calls.call_args_list
     )
+    # torch cannot count inside TGA's own kernels: a product forward and two backward per message.
+    own = sum(3 * len(c.args[4].messages) * c.args[2][0].numel() for c in fused.call_args_list)
     calls.reset_mock()
+    fused.reset_mock()
     rates, lasted = best_rates(), seconds(work, 2)
     update = 0 if scoring else seconds(Optimizer(list(job.model.stages())[-1]).step, 0.1)
-    floors = [dense.get_total_flops() / rates[0], sparse / rates[1], update]
+    floors = [(dense.get_total_flops() + own) / rates[0], sparse / rates[1], update]
     name = model_class(run.model).card.label + ", ranking" * scoring
     shares = [f"{floor / lasted:.0%}" for floor in (*floors, sum(floors))]
     return [

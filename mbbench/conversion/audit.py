@@ -13,8 +13,8 @@ from mbbench.data.findings import Finding, Plot, finding
 from mbbench.data.log import DAY, HOUR, ROWS_PER_BLOCK, EventLog
 
 TYPICAL_AUC = 0.75
-BETWEEN_MODELS, WITHIN_USER = 0.8, 0.5
-"""Assumed correlations: of two models' errors, and of one user's conversions' scores."""
+BETWEEN_MODELS, WITHIN_USER = 0.8, 0.1
+"""Assumed correlations: of two models' errors, and of the scores of one user's clicks."""
 
 
 def summarise(data: ConversionData) -> dict[str, Any]:
