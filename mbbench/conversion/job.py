@@ -92,7 +92,7 @@ class ConversionJob(Job):
         samples = (
             len(data.splits["train"]) * config.negative_share + len(data.splits["validation"]) / 3
         )
-        return config.epochs * samples * config.d * data.protocol.length / 2**20
+        return config.epochs * samples * config.d * data.protocol.length / 2**21
 
     def fit(self) -> None:
         def training() -> Iterator[tuple[Batch, Tensor]]:
