@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/mbbench run --suite table1
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

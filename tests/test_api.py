@@ -17,7 +17,7 @@ from mbbench.experiments.store import Store
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 CONVERSION = {"profile": "quick", "settings": {"epochs": 1, "d": 8, "length": 20}}
-RANKING = {"profile": "quick", "settings": {"steps": 20, "validate_every": 10}}
+RANKING = {"profile": "quick", "threads": 1, "settings": {"steps": 20, "validate_every": 10}}
 EVENTS = next(simulate(Shop(events=12_000, items=500))).to_pandas().iloc[:, :5]
 EVENTS = EVENTS.assign(
     user=EVENTS["user"].map("{:03}".format), item=EVENTS["item"].map("=i{}".format)
@@ -129,7 +129,7 @@ def test_tuning_has_equal_budgets_resumes_and_never_sees_the_test(cli, tmp_path)
     models = ["funnel_gcn.py:FunnelGCN", "mba", "popular"]
     few = mbbench.tune("topn", "a", models, trials=2, **RANKING)
     before = len(list(tmp_path.glob("results/runs/*/run.json")))
-    first = mbbench.tune("topn", "a", models, trials=6, jobs=2, threads=2, **RANKING)
+    first = mbbench.tune("topn", "a", models, trials=6, jobs=2, **RANKING)
     assert first["model"].value_counts().tolist() == [6, 6] and first["run"].is_unique
     assert set(few["run"]) < set(first["run"])
     assert len(list(tmp_path.glob("results/runs/*/run.json"))) == before + 8

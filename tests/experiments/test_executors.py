@@ -87,12 +87,18 @@ def test_kills_at_random_moments_change_nothing(cli, task):
 
 def test_ctrl_c_saves_and_stops_cleanly(cli):
     process = start(
-        f"{RUN} conversion.toml --set epochs=900 --set patience=900", start_new_session=True
+        f"{RUN} conversion.toml --set epochs=900 --set patience=900",
+        start_new_session=True,
+        # A shell's background job, as CI may be, inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    wait_for(lambda: list(Path("results").glob("runs/.*.lock")), process)
-    time.sleep(0.5)
-    os.killpg(process.pid, signal.SIGINT)
-    _, errors = process.communicate(timeout=30)
+    try:
+        wait_for(lambda: list(Path("results").glob("runs/.*.lock")), process)
+        time.sleep(0.5)
+        os.killpg(process.pid, signal.SIGINT)
+        _, errors = process.communicate(timeout=30)
+    finally:
+        process.kill()
     assert process.returncode == 130 and "Traceback" not in errors and "goes on from here" in errors
     assert len(checkpoints()) == 1
 

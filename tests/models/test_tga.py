@@ -92,7 +92,8 @@ def test_fused_transitions_equal_torchs_on_groups_of_many_blocks(threads, monkey
     )
 
 
-def test_no_two_threads_add_to_the_same_gradient():
+def test_no_two_threads_add_to_the_same_gradient(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     case = Case("tga", lengths=(20, 3), d=16)
     output = case.encode(case.every).square().mul(torch.randn(23, 64)).sum()
     first, *others = (
