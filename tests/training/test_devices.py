@@ -42,7 +42,7 @@ def test_a_step_reads_nothing_back_but_the_wanted_rows(name, monkeypatch):
         name, small_config(name), shop_data() if converts else small_data(), 0, Device("meta")
     ).create_job()
     for _ in job.model.stages():
-        job.model.train()
+        job.model.train().zero_grad()
         for loss in job.losses(
             samples_of_lengths([0, 1, 70]) if converts else np.random.default_rng(0)
         ):
