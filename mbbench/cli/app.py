@@ -1,5 +1,6 @@
 """The `mbbench` command. Exit codes: 0 done, 1 a run failed, 2 bad usage or input, 130 stopped."""
 
+import io
 import signal
 import sys
 
@@ -45,7 +46,8 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when SLURM ends a job
     try:
         app(prog_name="mbbench")
