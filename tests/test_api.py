@@ -147,6 +147,28 @@ def test_tuning_has_equal_budgets_resumes_and_never_sees_the_test(cli, tmp_path)
     assert mbbench.results(split="validation")["hr@20_mean"][0] == first["score"][0]
 
 
+def test_a_suites_search_gives_every_model_the_same_spread_of_trials(cli):
+    Path("mine.toml").write_text(
+        'task = "ranking"\nmodels = ["mf-bpr", "mba"]\n[settings]\nmba.layers = 1\n[search]\n'
+        "learning_rate = { low = 1e-4, high = 1.0 }\npenalty = [0.0, 0.25, 0.5]\n"
+        "[simulator]\nevents = 20_000\nitems = 300\n"
+    )
+    trials = mbbench.tune("mine.toml", trials=4, **RANKING)
+    halton = [(0.01, 0.25), (0.001, 0.5), (0.1, 0.0)]
+    expected = [{}, *({"learning_rate": rate, "penalty": penalty} for rate, penalty in halton)]
+    assert trials["settings"].tolist() == expected * 2
+    mbbench.run("mine.toml", seeds=1, tuned=True, **RANKING)
+    [table] = json.loads(cli("report --format json").out)["tables"]
+    assert [row["runs"][0] for row in table["rows"]] == trials["run"][trials["best"]].tolist()
+
+    Path("mine.toml").write_text('models = ["din"]\n[search]\ndropuot = [0.1]\n')
+    with pytest.raises(mbbench.InputError, match="dropuot"):
+        mbbench.tune("mine.toml")
+    Path("mine.toml").write_text('models = ["din"]\n[search]\ndropout = { low = 0, high = 1 }\n')
+    with pytest.raises(mbbench.InputError, match="dropout needs 0 < low < high"):
+        mbbench.tune("mine.toml")
+
+
 def test_predictions_equal_the_stored_scores_and_import_as_a_row(cli):
     mbbench.run("table1", "shop.csv", ["tga", "counts"], seeds=1, **CONVERSION)
     expected = stored(0)

@@ -1,6 +1,6 @@
 """Listing a table's runs. Everything that can be refused is refused here, before any training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from mbbench.experiments.settings import (
 from mbbench.experiments.store import Store
 from mbbench.experiments.suite import Row, Suite
 from mbbench.training.device import Device
+from mbbench.training.model import SearchSpace
 
 
 @dataclass
@@ -62,14 +63,19 @@ class Plan:
     layers: Sequence[Settings]
     """The profile's settings, the suite's and the user's."""
     device: Device
+    search: SearchSpace
+    """The suite's."""
 
     def cells(self) -> Iterator[Cell]:
         return (cell for column in self.columns for cell in column.cells)
 
-    def search_space(self, row: Row) -> dict[str, Any]:
-        """What the model declares, without the settings that a user or the suite has fixed."""
+    def unfixed(self, row: Row, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those for settings that the row has, and that neither a user nor the suite has fixed."""
         free = open_settings(row, self.layers[1:])
-        return {k: v for k, v in model_class(row.model).search_space.items() if k in free}
+        return {name: value for name, value in values.items() if name in free}
+
+    def search_space(self, row: Row) -> dict[str, Any]:
+        return self.unfixed(row, {**model_class(row.model).search_space, **self.search})
 
     def with_settings(self, cell: Cell, settings: dict[str, Any]) -> Cell:
         config = resolve_config(cell.row, [*self.layers, settings])
@@ -112,7 +118,7 @@ def make_plan(suite: Suite, options: Options, store: Store, models: Sequence[str
         rows=[_row_record(row) for row in rows],
         datasets=[],
     )
-    plan = Plan(table, [], layers, device)
+    plan = Plan(table, [], layers, device, suite.search)
     for dataset, data in options.prepared(suite.task, protocol, suite.simulator):
         cells = [
             Cell(
@@ -148,8 +154,7 @@ def _apply_winners(plan: Plan, store: Store) -> None:
     budget = plan.table.trials = min((study.budget for *_, study in studies), default=None)
     for column, index, study in studies:
         cell = column.cells[index]
-        free = plan.search_space(cell.row)
-        winner = {key: value for key, value in study.best(budget).settings.items() if key in free}
+        winner = plan.unfixed(cell.row, study.best(budget).settings)
         column.cells[index] = plan.with_settings(cell, winner)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ from mbbench.config import Config, read_toml
 from mbbench.data.simulator import Shop
 from mbbench.errors import InputError, unknown
 from mbbench.experiments.registry import aliases, model_class, split_row
+from mbbench.training.model import LogRange
 
 
 class Row(Config):
@@ -63,6 +64,10 @@ class Suite(Config):
     metrics: list[str] = Field(default_factory=list)
     """The columns; by default the task's usual ones."""
     settings: dict[str, Any] = Field(default_factory=dict)
+    search: dict[str, Annotated[list[Any], Field(min_length=1)] | LogRange] = Field(
+        default_factory=dict
+    )
+    """What `tune` tries for every row that has the setting, in place of the model's own choice."""
     simulator: Shop | None = None
     """The data when none is given; by default the task's usual shop."""
     command: tuple[str, ...] = ()
@@ -73,6 +78,17 @@ class Suite(Config):
         names = [row.name for row in self.models]
         if self.reference and self.reference not in names:
             raise ValueError(f"the reference {self.reference!r} is not among the models")
+        return self
+
+    @model_validator(mode="after")
+    def _searches_its_models_settings(self) -> "Suite":
+        for name, values in self.search.items():
+            configs = (model_class(row.model).config_class for row in self.models)
+            known = {field for config in configs for field in config.model_fields}
+            if name not in known:
+                raise unknown("setting to search", name, known)
+            if isinstance(values, LogRange) and not 0 < values.low < values.high:
+                raise ValueError(f"the range of {name} needs 0 < low < high")
         return self
 
     def rows(

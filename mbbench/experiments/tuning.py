@@ -10,9 +10,10 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.stats import qmc
 from tabulate import tabulate
 
-from mbbench.config import spelled
+from mbbench.config import Config, spelled
 from mbbench.errors import InputError, extra
 from mbbench.experiments.executors import open_executor
 from mbbench.experiments.metrics import METRICS
@@ -27,6 +28,27 @@ from mbbench.training.model import LogRange
 
 TRIALS = 12
 _ROUND = 4
+_SPREAD = 2 * _ROUND - 1
+"""Trials after the defaults that cover the space, before TPE has enough to learn from."""
+
+
+def _grid_points(space: dict[str, Any], config: Config) -> list[tuple[Any, ...]]:
+    """All but the defaults, shuffled. A sampler would spend part of a grid's budget on repeats."""
+    defaults = tuple(getattr(config, name) for name in space)
+    grid = [point for point in product(*space.values()) if point != defaults]
+    return [grid[index] for index in np.random.default_rng(0).permutation(len(grid))]
+
+
+def _spread_points(space: dict[str, Any]) -> list[tuple[Any, ...]]:
+    """Halton's sequence: every prefix is evenly spread, where a few random points would clump."""
+
+    def value(values: Any, share: float) -> Any:
+        if isinstance(values, LogRange):
+            return values.low * (values.high / values.low) ** share
+        return values[int(share * len(values))]
+
+    shares = qmc.Halton(len(space), scramble=False).fast_forward(1).random(_SPREAD)
+    return [tuple(map(value, space.values(), point)) for point in shares.tolist()]
 
 
 class _Study:
@@ -35,17 +57,17 @@ class _Study:
     def __init__(self, cell: Cell, space: dict[str, Any], budget: int) -> None:
         optuna = extra("optuna", "tuning")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=_ROUND)
+        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=_SPREAD)
         self.cell, self.space, self.size = cell, space, budget
         self.study = optuna.create_study(direction="maximize", sampler=sampler)
         self.record = TuningRecord(model=cell.row.name, dataset=cell.dataset.name, budget=budget)
         if all(isinstance(values, list) for values in space.values()):
-            # A sampler would spend part of a grid's budget on repeats.
-            defaults = tuple(getattr(cell.first.config, name) for name in space)
-            grid = [point for point in product(*space.values()) if point != defaults]
-            self.size = min(budget, 1 + len(grid))
-            for index in np.random.default_rng(0).permutation(len(grid))[: self.size]:
-                self.study.enqueue_trial(dict(zip(space, grid[index], strict=True)))
+            points = _grid_points(space, cell.first.config)
+            self.size = min(budget, 1 + len(points))
+        else:
+            points = _spread_points(space)
+        for point in points[: self.size]:
+            self.study.enqueue_trial(dict(zip(space, point, strict=True)))
 
     def ask(self, number: int) -> tuple[Any, dict[str, Any]]:
         if number == 0:
