@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mbbench.report.grid import row_label
-from mbbench.report.tables import Result, Table
+from mbbench.report.tables import Column, Result, Table, pairwise_p
 
 
 def to_json(value: object) -> str:
@@ -17,25 +17,36 @@ def to_json(value: object) -> str:
 
 def tables_json(tables: Sequence[Table]) -> dict[str, Any]:
     entries = [
-        {
-            "suite": table.record.suite,
-            "dataset": column.dataset.name,
-            "simulated": column.dataset.simulated,
-            "split": table.split,
-            "test": table.test,
-            "reference": table.record.rows[table.record.reference].model_dump(
-                include={"model", "variant"}
-            ),
-            **table.record.model_dump(
-                mode="json", include={"profile", "precision", "settings", "trials", "command"}
-            ),
-            "data": column.dataset.summary,
-            "rows": [_row_json(result) for result in column.results],
-        }
+        _column_json(table, column) | {"pairs": _pairs_json(table, column)}
         for table in tables
         for column in table.columns
     ]
     return {"tables": entries}
+
+
+def _column_json(table: Table, column: Column) -> dict[str, Any]:
+    record = table.record
+    return {
+        "suite": record.suite,
+        "dataset": column.dataset.name,
+        "simulated": column.dataset.simulated,
+        "split": table.split,
+        "test": table.test,
+        "reference": record.rows[record.reference].model_dump(include={"model", "variant"}),
+        **record.model_dump(
+            mode="json", include={"profile", "precision", "settings", "trials", "command"}
+        ),
+        "data": column.dataset.summary,
+        "rows": [_row_json(result) for result in column.results],
+    }
+
+
+def _pairs_json(table: Table, column: Column) -> list[dict[str, Any]]:
+    names, metric = [result.row.name for result in column.results], table.record.metrics[0]
+    return [
+        {"first": names[i], "second": names[j], "metric": metric, "p": p}
+        for (i, j), p in pairwise_p(table, column.results).items()
+    ]
 
 
 def _row_json(result: Result) -> dict[str, Any]:
@@ -60,6 +71,7 @@ def _row_json(result: Result) -> dict[str, Any]:
 
 def tables_frame(tables: Sequence[Table]) -> pd.DataFrame:
     shared = "suite", "dataset", "simulated", "split", "profile", "precision"
+    entries = (_column_json(table, column) for table in tables for column in table.columns)
     rows = [
         {key: table[key] for key in shared}
         | {key: value for key, value in row.items() if key not in ("metrics", "runs")}
@@ -68,7 +80,7 @@ def tables_frame(tables: Sequence[Table]) -> pd.DataFrame:
             for metric, score in row["metrics"].items()
             for key, value in score.items()
         }
-        for table in tables_json(tables)["tables"]
+        for table in entries
         for row in table["rows"]
     ]
     return pd.json_normalize(rows, sep="_")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.resources import files
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ from mbbench.config import read_toml
 from mbbench.experiments.metrics import METRICS
 from mbbench.report.accuracy import MARKS, p_text
 from mbbench.report.grid import NOT_APPLICABLE, Cell, Grid, row_label
-from mbbench.report.significance import LEVEL, TESTS, holm
-from mbbench.report.tables import Column, Result, Table, direction
+from mbbench.report.significance import LEVEL
+from mbbench.report.tables import Column, Result, Table, direction, pairwise_p
 
 _CALIBRATION_BINS, _HISTORY_BINS = 10, 4
 Examples = list[tuple[Result, list[pd.DataFrame]]]
@@ -27,13 +27,8 @@ def _grid(name: str, caption: str, headers: list[str], rows: list[list[Cell]]) -
 def pairwise_grid(table: Table, column: Column) -> Grid | None:
     metric = table.record.metrics[0]
     results = [result for result in column.results if result.estimates]
-    raw = {
-        (i, j): TESTS[table.test](results[i].estimates, results[j].estimates)
-        for i, j in combinations(range(len(results)), 2)
-    }
-    if not (tested := {pair: p for pair, p in raw.items() if p is not None}):
+    if not (corrected := pairwise_p(table, results)):
         return None
-    corrected = dict(zip(tested, holm(list(tested.values())), strict=True))
 
     def cell(i: int, j: int) -> Cell:
         if (p := corrected.get((min(i, j), max(i, j)))) is None:
@@ -46,7 +41,7 @@ def pairwise_grid(table: Table, column: Column) -> Grid | None:
     return _grid(
         "Pairwise significance",
         f"p-values for {METRICS[table.record.task].LABELS[metric]}, Holm-corrected over all "
-        f"{len(tested)} pairs. *: the row is significantly worse than the column; †: better.",
+        f"{len(corrected)} pairs. *: the row is significantly worse than the column; †: better.",
         [str(j + 1) for j in places],
         [
             [Cell(f"{i + 1}. {row_label(results[i].row)}"), *(cell(i, j) for j in places)]

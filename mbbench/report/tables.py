@@ -4,6 +4,7 @@ import statistics
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from mbbench.errors import InputError, unknown
 from mbbench.estimates import Estimate
@@ -174,6 +175,17 @@ def _score(
         if corrected < LEVEL:
             gain = (score.mean - reference.mean) * direction(record.task, metric)
             score.verdict = "better" if gain > 0 else "worse"
+
+
+def pairwise_p(table: Table, results: Sequence[Result]) -> dict[tuple[int, int], float]:
+    """For the table's first metric, by the places of two results; corrected over all pairs."""
+    measured = [index for index, result in enumerate(results) if result.estimates]
+    tested = {
+        (i, j): p
+        for i, j in combinations(measured, 2)
+        if (p := TESTS[table.test](results[i].estimates, results[j].estimates)) is not None
+    }
+    return dict(zip(tested, holm(list(tested.values())), strict=True))
 
 
 def _relate_speeds(results: list[Result], references: Sequence[str]) -> RowRecord | None:

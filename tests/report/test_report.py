@@ -260,6 +260,9 @@ def test_every_pair_is_tested_and_the_reference_can_change(cli, store):
         ["†", "†", "†", ""],
     ]
     [other] = json.loads(cli("report --format json --reference counts").out)["tables"]
+    place = {row.name: index for index, row in enumerate(record.rows)}
+    significant = {(place[p["first"]], place[p["second"]]): p["p"] < 0.05 for p in other["pairs"]}
+    assert significant == {(i, j): bool(marks[i][j]) for j in range(4) for i in range(j)}
     assert [row["metrics"]["auc"]["verdict"] for row in other["rows"][:4]] == [*["worse"] * 3, None]
 
 
