@@ -176,10 +176,7 @@ def _name(model: ModelName) -> str:
             f"each run loads its model in a process of its own, so {model.__name__} must be at "
             "the top level of a file other than the running script or notebook"
         )
-    if (
-        model.__module__.partition(".")[0] in ("mbbench", "mbbench_baselines")
-        or "." in model.__module__
-    ):
+    if "." in model.__module__:
         return f"{model.__module__}:{model.__name__}"
     return f"{os.path.relpath(inspect.getfile(model))}:{model.__name__}"
 

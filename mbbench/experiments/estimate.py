@@ -15,7 +15,6 @@ from mbbench.experiments.options import Options
 from mbbench.experiments.plan import Cell, Plan
 from mbbench.experiments.registry import job_class
 from mbbench.experiments.run import Run
-from mbbench.experiments.schedule import is_stored
 from mbbench.experiments.store import Store
 from mbbench.experiments.timing import median_seconds, seconds_of
 from mbbench.training.job import Job
@@ -46,7 +45,7 @@ def is_long(plan: Plan, options: Options, store: Store) -> bool:
 def estimates_text(plan: Plan, options: Options, store: Store) -> str:
     lines, least, most, unknown = [], 0.0, 0.0, 0
     for cell in plan.cells():
-        stored = {run.key for run in cell.runs if not options.force and is_stored(store, run)}
+        stored = {run.key for run in cell.runs if not options.force and store.has_whole(run.key)}
         estimate = _estimate(cell, options) if len(stored) < len(cell.runs) else None
         for run in cell.runs:
             if run.key in stored:
@@ -60,7 +59,11 @@ def estimates_text(plan: Plan, options: Options, store: Store) -> str:
     pending = sum(line[3] != "stored" for line in lines)
     total = f"{pending} of {len(lines)} runs to do"
     if pending > unknown:
-        total += f", in {_span(least, most)} one at a time, by when early stopping ends them"
+        jobs = min(options.jobs or 1, pending - unknown)
+        total += (
+            f", in {_span(least / jobs, most / jobs)}, {jobs} at a time, by when early stopping "
+            "ends them"
+        )
     total += f"; {unknown} could not be estimated." if unknown else "."
     headers = ["Model", "Data", "Seed", "Time", "Memory"]
     return f"{tabulate(lines, headers, disable_numparse=True)}\n\n{total}"
@@ -76,7 +79,8 @@ def _span(least: float, most: float) -> str:
 
 def _estimate(cell: Cell, options: Options) -> _Estimate | str:
     try:
-        return isolated(partial(_probe, cell.first), options.limit_mb, seconds=_PROBE_SECONDS)
+        probe, threads = partial(_probe, cell.first), options.threads_each
+        return isolated(probe, options.limit_mb, threads=threads, seconds=_PROBE_SECONDS)
     except TimeoutError:
         return f"over {_PROBE_SECONDS} s"
     except RunError as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from pydantic import Field, field_validator
 
 from mbbench.config import Config, spelled
@@ -53,6 +54,11 @@ class Options(Config):
     @property
     def limit_mb(self) -> float:
         return memory_limit_mb(self.memory_limit)
+
+    @property
+    def threads_each(self) -> int:
+        """Of one run on this machine."""
+        return self.threads or max(1, torch.get_num_threads() // (self.jobs or 1))
 
     def device_for(self, task: str) -> Device:
         allowed = job_class(task).precisions

@@ -117,7 +117,7 @@ class Run:
         checkpoints = Checkpoints(unfinished, checkpoint_every, writes=team.rank == 0)
         with exclusive(store.root / self.key, unfinished) if team.rank == 0 else nullcontext():
             # Another command may have done this run while this one waited.
-            if team.first(not force and store.has(self.key) and not store.damage(self.key)):
+            if team.first(not force and store.has_whole(self.key)):
                 return
             with sharing(self.device):
                 self._train(store, report, checkpoints, team)

@@ -9,18 +9,9 @@ from mbbench.experiments.isolation import RunError, refuse_over_limit
 from mbbench.experiments.metrics import METRICS
 from mbbench.experiments.progress import Display
 from mbbench.experiments.run import Run
-from mbbench.experiments.store import Store
 
 Task = tuple[str, Run]
 """A run, and the name of its row."""
-
-
-def is_stored(store: Store, run: Run, progress: Display | None = None) -> bool:
-    if not store.has(run.key):
-        return False
-    if (damaged := store.damage(run.key)) and progress:
-        progress.say(f"warning: {damaged} is missing or damaged, so its run is redone")
-    return not damaged
 
 
 def perform_all(
@@ -33,8 +24,10 @@ def perform_all(
     def perform(name: str, run: Run, slot: int) -> str:
         if name in failures:
             return "skipped"
-        stored = not options.force and is_stored(store, run, progress)
+        stored = not options.force and store.has_whole(run.key)
         if not stored:
+            if store.has(run.key) and (damaged := store.damage(run.key)):
+                progress.say(f"warning: {damaged} is missing or damaged, so its run is redone")
             with progress.running(f"{name}, seed {run.seed}") as report:
                 executor.perform(run, slot, report)
         record, watched = store.run(run.key), METRICS[run.task].WATCHED

@@ -66,6 +66,9 @@ class Store:
     def has(self, key: str) -> bool:
         return (self.root / key).exists()
 
+    def has_whole(self, key: str) -> bool:
+        return self.has(key) and not self.damage(key)
+
     def damage(self, key: str) -> Path | None:
         """The first of a run's files that is not as it was written."""
         try:

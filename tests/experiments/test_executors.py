@@ -15,7 +15,9 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
 
+from mbbench.experiments import estimate
 from mbbench.experiments.executors.cluster import private_environment
 from mbbench.experiments.occupancy import sharing
 from mbbench.training.device import Device
@@ -160,6 +162,21 @@ def test_a_dry_run_lists_and_estimates_but_stores_nothing(cli):
     assert ["stored" in line for line in lines[2:6]] == [True, False, False, False]
     assert lines[3].endswith(" MB") and lines[-1].startswith("3 of 4 runs to do, in ")
     assert sorted(Path("results").rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "threads", "jobs"), [("--threads 3", 3, 1), ("--jobs 2", 2, 2)]
+)
+def test_a_dry_run_estimates_with_the_threads_and_jobs_of_the_run(
+    cli, monkeypatch, options, threads, jobs
+):
+    def probe(*_, threads, seconds):
+        return estimate._Estimate(least=threads * 10, most=threads * 10, memory_mb=1)
+
+    monkeypatch.setattr(estimate, "isolated", probe)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    total = f"4 of 4 runs to do, in {4 * threads * 10 // jobs} s, {jobs} at a time"
+    assert total in cli(f"run --suite ranking.toml --seeds 2 --dry-run {options}").out
 
 
 def free_port():

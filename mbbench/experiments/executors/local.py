@@ -20,7 +20,7 @@ class Executor:
     def __init__(self, options: Options, store: Store) -> None:
         self.options, self.store = options, Store(store.results.absolute())
         self.slots = options.jobs or 1
-        self.threads = options.threads or max(1, torch.get_num_threads() // self.slots)
+        self.threads = options.threads_each
         self.stop = threading.Event()
 
     def check(self, task: str) -> None:
