@@ -1,5 +1,6 @@
 """A table as it is printed, whatever the format."""
 
+from mbbench.config import spelled
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -49,6 +50,5 @@ def row_label(row: RowRecord) -> str:
 
 
 def describe_settings(profile: str, settings: Mapping[str, Any]) -> str:
-    texts = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in settings.items()}
-    changes = ", ".join(f"{key}={value}" for key, value in texts.items())
+    changes = ", ".join(f"{key}={spelled(value)}" for key, value in settings.items())
     return f"{profile} profile" + (f" with {changes}" if changes else "")
