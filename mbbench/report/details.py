@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib.resources import files
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -97,11 +98,16 @@ def calibration(examples: Examples) -> Iterator[tuple[str, np.ndarray, np.ndarra
             yield row_label(result.row), predicted, observed
 
 
+def published_source(size: object) -> dict[str, Any] | None:
+    """Others' figures on a dataset of exactly this size. Each task counts its own things."""
+    sources = read_toml(files(__package__) / "published.toml")["sources"]
+    return next((source for source in sources if source["size"] == size), None)
+
+
 def published_grid(table: Table, column: Column) -> Grid | None:
     dataset, task = column.dataset, table.record.task
-    sources = read_toml(files(__package__) / "published.toml")["sources"]
-    alike = (s for s in sources if s["task"] == task and s["size"] == dataset.summary.get("size"))
-    if dataset.simulated or table.split != "test" or (source := next(alike, None)) is None:
+    source = published_source(dataset.summary.get("size"))
+    if dataset.simulated or table.split != "test" or source is None:
         return None
     rows = [
         [

@@ -1,11 +1,11 @@
 """A table as it is printed, whatever the format."""
 
-from mbbench.config import spelled
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from mbbench.config import spelled
 from mbbench.experiments.records import Presentation, RowRecord
 
 MISSING = {"oom": "–", "failed": "failed"}
