@@ -160,6 +160,9 @@ def test_a_suites_search_gives_every_model_the_same_spread_of_trials(cli):
     mbbench.run("mine.toml", seeds=1, tuned=True, **RANKING)
     [table] = json.loads(cli("report --format json").out)["tables"]
     assert [row["runs"][0] for row in table["rows"]] == trials["run"][trials["best"]].tolist()
+    longer = mbbench.tune("mine.toml", models="mf-bpr", trials=10, **RANKING)  # two are TPE's
+    assert longer["settings"][:4].tolist() == expected and longer["run"].nunique() == 10
+    assert all(1e-4 <= settings["learning_rate"] <= 1 for settings in longer["settings"][8:])
 
     Path("mine.toml").write_text('models = ["din"]\n[search]\ndropuot = [0.1]\n')
     with pytest.raises(mbbench.InputError, match="dropuot"):

@@ -10,7 +10,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.stats import qmc
 from tabulate import tabulate
 
 from mbbench.config import Config, spelled
@@ -41,6 +40,7 @@ def _grid_points(space: dict[str, Any], config: Config) -> list[tuple[Any, ...]]
 
 def _spread_points(space: dict[str, Any]) -> list[tuple[Any, ...]]:
     """Halton's sequence: every prefix is evenly spread, where a few random points would clump."""
+    from scipy.stats import qmc  # slow to load, and the Python API imports this module
 
     def value(values: Any, share: float) -> Any:
         if isinstance(values, LogRange):
