@@ -94,14 +94,10 @@ class ConversionData:
 
     def why_unusable(self) -> str | None:
         funnel, counts = self.log.funnel, self.counts()
-        absent = [] if any(c["positives"] for c in counts.values()) else [0, len(funnel) - 1]
-        for code in absent:
-            if not (self.log.behavior == code).any():
-                present = (self.log.behaviors[code] for code in np.unique(self.log.behavior))
-                return (
-                    f"the log has no {funnel[code]!r} events, only {', '.join(present)}; map them "
-                    f"with --behavior NAME={funnel[code]}, or give the --funnel"
-                )
+        if not any(count["positives"] for count in counts.values()) and (
+            absent := self.log.why_absent(funnel[0]) or self.log.why_absent(funnel[-1])
+        ):
+            return absent
         if not any(map(len, self.splits.values())):
             return (
                 f"no {funnel[0]} lies {self.protocol.window:g} hours or more before the end of the "

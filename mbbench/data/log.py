@@ -88,6 +88,16 @@ class EventLog:
         names = *IDS, "behavior", "time", *["probability"] * self.simulated
         return {name: getattr(self, name) for name in names}
 
+    def why_absent(self, behavior: str) -> str | None:
+        """A message for the user, if no event has this behavior."""
+        present = [self.behaviors[code] for code in np.unique(self.behavior)]
+        if behavior in present:
+            return None
+        return (
+            f"the log has no {behavior!r} events, only {', '.join(present)}; map them with "
+            f"--behavior NAME={behavior}, or give the --funnel"
+        )
+
     @cached_property
     def user_starts(self) -> np.ndarray:
         """Each user's first row, and then the number of rows."""

@@ -24,9 +24,10 @@ def perform_all(
     def perform(name: str, run: Run, slot: int) -> str:
         if name in failures:
             return "skipped"
-        stored = not options.force and store.has_whole(run.key)
+        reusable = not options.force and store.has(run.key)
+        stored = reusable and store.has_whole(run.key)
         if not stored:
-            if store.has(run.key) and (damaged := store.damage(run.key)):
+            if reusable and (damaged := store.damage(run.key)):
                 progress.say(f"warning: {damaged} is missing or damaged, so its run is redone")
             with progress.running(f"{name}, seed {run.seed}") as report:
                 executor.perform(run, slot, report)

@@ -141,12 +141,8 @@ def make_data(content: EventLog | Interactions, protocol: Protocol) -> RankingDa
             interactions = splits.with_validation(content, target)
     else:
         target, log = protocol.target or content.funnel[-1], content
-        present = [content.behaviors[code] for code in np.unique(content.behavior)]
-        if target not in present:
-            raise InputError(
-                f"the log has no {target!r} events, only {', '.join(present)}; map them with "
-                f"--behavior NAME={target}, or give the --funnel"
-            )
+        if absent := content.why_absent(target):
+            raise InputError(absent)
         split, method = splits.by_time, "split by time"
         if protocol.split == "leave-one-out":
             split, method = splits.leave_one_out, "leave-one-out, which trains on later events too"
