@@ -38,7 +38,7 @@ class Table:
 
     @property
     def rows(self) -> dict[str, Any]:
-        return {_name(row): row for row in self.values["rows"]}
+        return {row["name"]: row for row in self.values["rows"]}
 
     def mean(self, row: str, metric: str | None = None) -> float:
         """By default in the metric that pairs are tested on."""
@@ -61,7 +61,7 @@ class Table:
         [pair] = (
             pair for pair in self.values["pairs"] if {pair["first"], pair["second"]} == wanted
         )
-        if len(others := wanted - {_name(self.values["reference"])}) == 1:
+        if len(others := wanted - {self.values["reference"]["name"]}) == 1:
             return self.rows[others.pop()]["metrics"][pair["metric"]]["p"]
         return pair["p"]
 
@@ -90,10 +90,6 @@ class Table:
         return f"{shown}; {p} | {verdict}"
 
 
-def _name(row: dict[str, Any]) -> str:
-    return ":".join(filter(None, [row["model"], row["variant"]]))
-
-
 @dataclass(frozen=True)
 class Speeds:
     values: dict[str, Any]
@@ -114,7 +110,7 @@ class Speeds:
         share = min(ratios) / claimed
         verdict = OPEN if abs(share - 1) <= TIMING_NOISE else HOLDS if share > 1 else FAILS
         row = self.at(rival, length, "wanted")
-        against = f", against {row['label']}{' (adapted)' * row['adapted']}" * (len(rivals) > 1)
+        against = f", against {row['label']}" * (len(rivals) > 1)
         return (
             f"{ratios[0]:.1f}× in training and {ratios[1]:.1f}× in inference{against} | {verdict}"
         )

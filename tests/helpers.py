@@ -1,5 +1,8 @@
 """Builders that many tests share."""
 
+import io
+import json
+import zipfile
 from functools import cache
 from typing import Literal, get_args, get_origin
 
@@ -13,7 +16,7 @@ from mbbench.conversion.contracts import Encoder, Wanted
 from mbbench.conversion.job import ConversionJob
 from mbbench.conversion.samples import Protocol, make_samples
 from mbbench.conversion.vocabulary import Vocabulary
-from mbbench.data.simulator import Shop
+from mbbench.data.simulator import Shop, simulate
 from mbbench.data.sources import log_from_table, simulated_log
 from mbbench.experiments.registry import model_class, model_names
 from mbbench.training.device import Device
@@ -26,6 +29,22 @@ SMALL = {"d": 8, "heads": 2, "batch_size": 64, "epochs": 1, "min_count": 3, "lea
 
 def log_of(rows):
     return log_from_table(pa.table(dict(zip(COLUMNS, zip(*rows, strict=True), strict=True))))
+
+
+def shop_events(**shop):
+    """Without the column that marks a log as simulated."""
+    return next(simulate(Shop(**shop))).select(COLUMNS).to_pandas()
+
+
+def zipped(**members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def reported(cli, *arguments):
+    return json.loads(cli("report --format json", *arguments).out)["tables"]
 
 
 @cache

@@ -11,14 +11,14 @@ import pandas as pd
 import pytest
 
 import mbbench
-from mbbench.data.simulator import Shop, simulate
 from mbbench.experiments.records import TableRecord
 from mbbench.experiments.store import Store
+from tests.helpers import reported, shop_events
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 CONVERSION = {"profile": "quick", "settings": {"epochs": 1, "d": 8, "length": 20}}
 RANKING = {"profile": "quick", "threads": 1, "settings": {"steps": 20, "validate_every": 10}}
-EVENTS = next(simulate(Shop(events=12_000, items=500))).to_pandas().iloc[:, :5]
+EVENTS = shop_events(events=12_000, items=500)
 EVENTS = EVENTS.assign(
     user=EVENTS["user"].map("{:03}".format), item=EVENTS["item"].map("=i{}".format)
 )
@@ -158,7 +158,7 @@ def test_a_suites_search_gives_every_model_the_same_spread_of_trials(cli):
     expected = [{}, *({"learning_rate": rate, "penalty": penalty} for rate, penalty in halton)]
     assert trials["settings"].tolist() == expected * 2
     mbbench.run("mine.toml", seeds=1, tuned=True, **RANKING)
-    [table] = json.loads(cli("report --format json").out)["tables"]
+    [table] = reported(cli)
     assert [row["runs"][0] for row in table["rows"]] == trials["run"][trials["best"]].tolist()
     longer = mbbench.tune("mine.toml", models="mf-bpr", trials=10, **RANKING)  # two are TPE's
     assert longer["settings"][:4].tolist() == expected and longer["run"].nunique() == 10

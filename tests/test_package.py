@@ -20,12 +20,13 @@ LAYERS = [
 
 
 def imported_modules(file):
-    nodes = ast.walk(ast.parse(file.read_text(encoding="utf-8")))
-    return [
-        node.module
-        for node in nodes
-        if isinstance(node, ast.ImportFrom) and not node.level and node.module.startswith("mbbench")
-    ]
+    modules = []
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            modules.append(node.module)
+    return [module for module in modules if module.startswith("mbbench")]
 
 
 def test_the_wheel_holds_every_file(tmp_path):

@@ -33,11 +33,10 @@ def table(simulated=False):
     return Table(
         {
             "simulated": simulated,
-            "reference": {"model": "a", "variant": None},
+            "reference": {"name": "a"},
             "rows": [
                 {
-                    "model": name,
-                    "variant": None,
+                    "name": name,
                     "label": name.upper(),
                     "still_improving": name == "c",
                     "metrics": {"auc": {"mean": mean, "p": p}},
@@ -81,12 +80,11 @@ def test_a_speed_claim_needs_both_training_and_inference(claimed, verdict):
             "model": model,
             "length": 8,
             "label": model,
-            "adapted": True,
             "train_samples_per_s": train,
             "infer_samples_per_s": infer,
         }
         for model, train, infer in [("tga", 50, 90), ("slow", 1, 1), ("near", 10, 30)]
     ]
     assert Speeds({"rows": rows}).faster(["slow", "near"], 8, "wanted", claimed) == (
-        f"5.0× in training and 3.0× in inference, against near (adapted) | {verdict}"
+        f"5.0× in training and 3.0× in inference, against near | {verdict}"
     )

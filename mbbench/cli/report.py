@@ -20,8 +20,11 @@ class Test(StrEnum):
 
 def report(
     suite: Annotated[str | None, Option(help="Only this suite's tables, or `speed`.")] = None,
-    format_: Annotated[
-        Format | None, Option("--format", help="Default: by --output's suffix, else text.")
+    formats: Annotated[
+        list[Format] | None,
+        Option(
+            "--format", help="Repeatable for a folder. Default: by --output's suffix, else text."
+        ),
     ] = None,
     output: Annotated[
         Path | None, Option(metavar="PATH", help="A file, or a folder for every table and figure.")
@@ -43,7 +46,10 @@ def report(
     store = Store(results)
     to_folder = output is not None and (output.is_dir() or not output.suffix)
     by_suffix = {suffix: name for name, suffix in SUFFIXES.items()}
-    chosen = format_ or by_suffix.get(output.suffix.lower() if output else ".txt")
+    formats = list(dict.fromkeys(formats or []))
+    if len(formats) > 1 and not to_folder:
+        raise InputError("several formats need a folder as --output")
+    chosen = formats[0] if formats else by_suffix.get(output.suffix.lower() if output else ".txt")
     if chosen is None and not to_folder:
         raise InputError(f"{output}: give --format, or a name that ends in {', '.join(by_suffix)}")
     records = [] if suite == "speed" else latest_records(store, suite)
@@ -63,7 +69,7 @@ def report(
     if output and to_folder:
         from mbbench.report.folder import write_folder
 
-        for path in write_folder(output, tables, speeds, [format_] if format_ else list(SUFFIXES)):
+        for path in write_folder(output, tables, speeds, formats or list(SUFFIXES)):
             print(path)
     elif output:
         write_text(output, render(tables, speeds, str(chosen)))

@@ -24,6 +24,10 @@ class Presentation(BaseModel):
     imported: bool = False
     """Scored by other code."""
 
+    @property
+    def model_label(self) -> str:
+        return self.label + " (adapted)" * self.adapted + " (imported)" * self.imported
+
 
 class Rates(BaseModel):
     train_samples_per_s: float
@@ -88,6 +92,10 @@ class RowRecord(Presentation):
     @property
     def name(self) -> str:
         return f"{self.model}:{self.variant}" if self.variant else self.model
+
+    @property
+    def row_label(self) -> str:
+        return self.model_label + (f", {self.variant_label}" if self.variant_label else "")
 
 
 class Outcome(BaseModel):

@@ -11,14 +11,13 @@ from mbbench.data.sources import Dataset, open_dataset
 from mbbench.data.tables import Source
 from mbbench.errors import InputError
 from mbbench.experiments.progress import say
+from mbbench.experiments.records import RowRecord
 from mbbench.experiments.stored import Choice, Found, restore
 from mbbench.ranking import recommendations
 
 
-def _announce(job: Any, found: Found) -> None:
-    card = getattr(job.model, "encoder", job.model).card
-    adapted = " (adapted)" * card.adapted
-    say(f"{card.label}{adapted}, from {found.table.suite} on {found.record.name}")
+def _announce(row: RowRecord, found: Found) -> None:
+    say(f"{row.row_label}, from {found.table.suite} on {found.record.name}")
 
 
 def predict(
@@ -30,7 +29,7 @@ def predict(
     device: str = "auto",
 ) -> pd.DataFrame:
     job: Any
-    job, found = restore(choice, "conversion", model, seed, device)
+    job, row, found = restore(choice, "conversion", model, seed, device)
     schema = found.dataset.full_schema.model_copy(update={"max_users": None})
     if isinstance(history, Path):
         history = open_dataset(history, schema)
@@ -38,7 +37,7 @@ def predict(
     if not isinstance(events, EventLog | None):
         raise InputError("the history must be an event log")
     frame = predictions.predict(job, predictions.read_clicks(clicks, schema), events)
-    _announce(job, found)
+    _announce(row, found)
     say(
         f"{(frame['history'] == 0).sum():,} of {len(frame):,} clicks have no earlier event, and "
         f"{(~frame['known_item']).sum():,} are on items that share the embedding for rare ones."
@@ -57,10 +56,10 @@ def recommend(
     if top < 1:
         raise InputError("top must be at least 1")
     job: Any
-    job, found = restore(choice, "ranking", model, seed, device)
+    job, row, found = restore(choice, "ranking", model, seed, device)
     ids = None if users is None else recommendations.read_users(users, found.dataset.full_schema)
     frame = recommendations.recommend(job, ids, top)
-    _announce(job, found)
+    _announce(row, found)
     if unknown := frame.loc[frame["fallback"], "user"].nunique():
         say(f"{unknown:,} users are unknown to training, and get the most bought items.")
     return frame

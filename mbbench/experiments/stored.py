@@ -80,7 +80,7 @@ def _reopen(record: DatasetRecord, given: Path | Dataset | None, usual_shop: Sho
 
 def restore(
     choice: Choice, task: str, model: str | None, seed: int, device: str
-) -> tuple[Job, Found]:
+) -> tuple[Job, RowRecord, Found]:
     """A stored run's model, with its weights. By default, that of the table's reference row."""
     name, variant = split_row(model or "")
 
@@ -125,4 +125,4 @@ def restore(
         job.examples("validation", few), choice.store.examples(run, "validation")[few]
     ):
         raise InputError(changed)
-    return job, found
+    return job, row, found

@@ -3,15 +3,7 @@
 from collections.abc import Iterator
 
 from mbbench.experiments.metrics import METRICS
-from mbbench.report.grid import (
-    MISSING,
-    NOT_APPLICABLE,
-    Cell,
-    Grid,
-    describe_settings,
-    model_label,
-    row_label,
-)
+from mbbench.report.grid import MISSING, NOT_APPLICABLE, Cell, Grid, describe_settings
 from mbbench.report.significance import LEVEL
 from mbbench.report.tables import Column, Result, Table, direction
 
@@ -26,7 +18,7 @@ _TEST_NAMES = {
 def accuracy_grid(table: Table) -> Grid:
     record = table.record
     groups = [("", ["Model"])]
-    cells = [[Cell(row_label(row)) for row in record.rows]]
+    cells = [[Cell(row.row_label) for row in record.rows]]
     for column in table.columns:
         headed = list(_cells_by_header(table, column))
         groups.append((column.dataset.name, [header for _, header, _ in headed]))
@@ -132,13 +124,13 @@ def _caption(table: Table) -> Iterator[str]:
             yield "Simulated data shows that a model can learn, not which is better on real logs."
         yield from (*data.summary["notes"], *data.summary["warnings"])
         if column.speed_reference:
-            yield f"Speed is relative to {model_label(column.speed_reference)}."
+            yield f"Speed is relative to {column.speed_reference.model_label}."
     if any(column.speed_reference for column in table.columns):
         yield "T&I speed: training on and scoring one fixed draw of samples, at equal precision."
     if len(record.rows) > 1:
         yield from _describe_tests(table, results)
     if _shows_improvement(table):
-        reference = row_label(record.rows[record.reference])
+        reference = record.rows[record.reference].row_label
         yield f"Improvement is that of {reference} over the best other model, controls aside."
     if any(result.still_improving for result in results):
         yield "‡: still improving on validation when training reached its cap."
@@ -154,7 +146,7 @@ def _caption(table: Table) -> Iterator[str]:
 
 
 def _describe_tests(table: Table, results: list[Result]) -> Iterator[str]:
-    reference = row_label(table.record.rows[table.record.reference])
+    reference = table.record.rows[table.record.reference].row_label
     shown = [r.scores[m] for r in results for m in table.record.metrics if m in r.scores]
     if all(score.p is None for score in shown):
         yield f"No row could be tested against {reference}."

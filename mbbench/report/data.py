@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mbbench.report.grid import row_label
+from mbbench.experiments.records import RowRecord
 from mbbench.report.tables import Column, Result, Table, pairwise_p
 
 
@@ -32,13 +32,17 @@ def _column_json(table: Table, column: Column) -> dict[str, Any]:
         "simulated": column.dataset.simulated,
         "split": table.split,
         "test": table.test,
-        "reference": record.rows[record.reference].model_dump(include={"model", "variant"}),
+        "reference": _identity(record.rows[record.reference]),
         **record.model_dump(
             mode="json", include={"profile", "precision", "settings", "trials", "command"}
         ),
         "data": column.dataset.summary,
         "rows": [_row_json(result) for result in column.results],
     }
+
+
+def _identity(row: RowRecord) -> dict[str, str | None]:
+    return {"name": row.name, "model": row.model, "variant": row.variant}
 
 
 def _pairs_json(table: Table, column: Column) -> list[dict[str, Any]]:
@@ -57,9 +61,8 @@ def _row_json(result: Result) -> dict[str, Any]:
         "tuned": result.outcome.tuned or None,
     }
     return {
-        "model": result.row.model,
-        "variant": result.row.variant,
-        "label": row_label(result.row),
+        **_identity(result.row),
+        "label": result.row.row_label,
         "status": result.outcome.status,
         "seeds": len(result.runs),
         "still_improving": result.still_improving,
@@ -74,7 +77,7 @@ def tables_frame(tables: Sequence[Table]) -> pd.DataFrame:
     entries = (_column_json(table, column) for table in tables for column in table.columns)
     rows = [
         {key: table[key] for key in shared}
-        | {key: value for key, value in row.items() if key not in ("metrics", "runs")}
+        | {key: value for key, value in row.items() if key not in ("name", "metrics", "runs")}
         | {
             f"{metric}_{key}": value
             for metric, score in row["metrics"].items()

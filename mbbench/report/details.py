@@ -12,7 +12,7 @@ from scipy.special import expit
 from mbbench.config import read_toml
 from mbbench.experiments.metrics import METRICS
 from mbbench.report.accuracy import MARKS, p_text
-from mbbench.report.grid import NOT_APPLICABLE, Cell, Grid, row_label
+from mbbench.report.grid import NOT_APPLICABLE, Cell, Grid
 from mbbench.report.significance import LEVEL
 from mbbench.report.tables import Column, Result, Table, direction, pairwise_p
 
@@ -45,7 +45,7 @@ def pairwise_grid(table: Table, column: Column) -> Grid | None:
         f"{len(corrected)} pairs. *: the row is significantly worse than the column; †: better.",
         [str(j + 1) for j in places],
         [
-            [Cell(f"{i + 1}. {row_label(results[i].row)}"), *(cell(i, j) for j in places)]
+            [Cell(f"{i + 1}. {results[i].row.row_label}"), *(cell(i, j) for j in places)]
             for i in places
         ],
     )
@@ -78,7 +78,7 @@ def history_grid(table: Table, examples: Examples) -> Grid | None:
         f"test. The groups hold {sizes} examples.",
         [f"{low:,}" + f" to {high - 1:,}" * (high - low > 1) for low, high in bins],
         [
-            [Cell(row_label(result.row)), *(cell(frames, rows) for rows in masks)]
+            [Cell(result.row.row_label), *(cell(frames, rows) for rows in masks)]
             for result, frames in usable
         ],
     )
@@ -95,7 +95,7 @@ def calibration(examples: Examples) -> Iterator[tuple[str, np.ndarray, np.ndarra
                 np.array([part.mean() for part in np.array_split(column, bins)])
                 for column in columns
             )
-            yield row_label(result.row), predicted, observed
+            yield result.row.row_label, predicted, observed
 
 
 def published_source(size: object) -> dict[str, Any] | None:
@@ -111,7 +111,7 @@ def published_grid(table: Table, column: Column) -> Grid | None:
         return None
     rows = [
         [
-            Cell(row_label(result.row)),
+            Cell(result.row.row_label),
             *(
                 Cell(f"{value:.4f}")
                 for metric, theirs in zip(source["metrics"], figures, strict=True)

@@ -17,7 +17,6 @@ from mbbench.data.findings import Finding
 from mbbench.experiments.metrics import METRICS
 from mbbench.experiments.records import SpeedRecord
 from mbbench.report.accuracy import MARKS
-from mbbench.report.grid import model_label, row_label
 from mbbench.report.speed import POSITIONS, by_positions
 from mbbench.report.tables import Column, Result, Table
 
@@ -108,12 +107,12 @@ def table_figures(table: Table, column: Column) -> Iterator[tuple[str, Figure]]:
 def _depth(title: str, measure: str, results: list[Result], metric: str) -> Figure:
     figure, axes = _figure(title)
     for label, style in zip(
-        dict.fromkeys(model_label(r.row) for r in results), _styles(), strict=False
+        dict.fromkeys(r.row.model_label for r in results), _styles(), strict=False
     ):
         points = [
             (r.row.x, r.scores[metric].mean, r.scores[metric].std or 0)
             for r in results
-            if model_label(r.row) == label
+            if r.row.model_label == label
         ]
         x, mean, spread = np.array(sorted(points)).T
         axes.plot(x, mean, label=label, **style)
@@ -138,7 +137,7 @@ def _dots(
         [s.mean for s in scores], places, xerr=[s.std or 0 for s in scores], fmt="ko", capsize=2
     )
     axes.set_yticks(
-        places, [f"{row_label(r.row)} {MARKS[r.scores[metric].verdict]}".strip() for r in results]
+        places, [f"{r.row.row_label} {MARKS[r.scores[metric].verdict]}".strip() for r in results]
     )
     axes.set(xlabel=measure, ylim=(len(results) - 0.5, -0.5))
     axes.xaxis.set_major_locator(MaxNLocator(4))
@@ -155,7 +154,7 @@ def _against_speed(
         axes.errorbar(
             [result.speed or 0], [score.mean], score.std, color=style["color"], capsize=2, lw=0.6
         )
-        axes.plot([result.speed or 0], [score.mean], label=row_label(result.row), **point)
+        axes.plot([result.speed or 0], [score.mean], label=result.row.row_label, **point)
     axes.set(xlabel=f"Training and inference speed ({unit} = 1)", ylabel=measure)
     _log_scale(axes, "x")
     _legend_below(figure, [axes], 2)
@@ -170,7 +169,7 @@ def _curves(title: str, watched: str, results: list[Result]) -> Figure:
         last = [point for point in curve if point["stage"] == curve[-1]["stage"]]
         steps, scores = ([point[key] for point in last] for key in ("step", "score"))
         axes.plot(
-            steps, scores, label=row_label(result.row), markevery=max(1, len(last) // 8), **style
+            steps, scores, label=result.row.row_label, markevery=max(1, len(last) // 8), **style
         )
     axes.set(xlabel="Training steps", ylabel=f"Validation {watched}")
     _legend_below(figure, [axes], 2)
@@ -234,7 +233,7 @@ def speed_figures(record: SpeedRecord) -> Iterator[tuple[str, Figure]]:
                 points = sorted(
                     (row.length, getattr(speed, field) or np.nan) for row, speed in series
                 )
-                axes.plot(*np.array(points).T, label=model_label(series[0][0]), **styles[model])
+                axes.plot(*np.array(points).T, label=series[0][0].model_label, **styles[model])
             axes.set(title=POSITIONS[way].capitalize(), xlabel="History length", xscale="log")
             axes.set_xticks(lengths, list(map(str, lengths)))
             axes.set_xticks([], minor=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mbbench.config import spelled
-from mbbench.experiments.records import Presentation, RowRecord
 
 MISSING = {"oom": "–", "failed": "failed"}
 NOT_APPLICABLE = "n/a"
@@ -39,14 +38,6 @@ class Grid:
 def slug(name: str) -> str:
     """Safe as a file name and as a LaTeX label."""
     return "-".join(re.findall("[a-z0-9]+", name.lower()))
-
-
-def model_label(model: Presentation) -> str:
-    return model.label + " (adapted)" * model.adapted + " (imported)" * model.imported
-
-
-def row_label(row: RowRecord) -> str:
-    return model_label(row) + (f", {row.variant_label}" if row.variant_label else "")
 
 
 def describe_settings(profile: str, settings: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mbbench.experiments.records import Speed, SpeedRecord, SpeedRow
 from mbbench.experiments.store import Store
-from mbbench.report.grid import MISSING, NOT_APPLICABLE, Cell, Grid, describe_settings, model_label
+from mbbench.report.grid import MISSING, NOT_APPLICABLE, Cell, Grid, describe_settings
 
 POSITIONS = {"wanted": "wanted positions only", "every": "every position", None: ""}
 _COLUMNS = {
@@ -64,10 +64,13 @@ def speed_json(record: SpeedRecord) -> dict[str, Any]:
         for model, series in models.items()
         if (train := exponent(series, "train_samples_per_s")) is not None
     ]
-    hidden: Any = {"format": True, "created": True, "rows": {"__all__": {"citation", "control"}}}
-    return record.model_dump(mode="json", exclude_none=True, exclude=hidden) | {
-        "growth_exponents": growth
-    }
+    rows = [
+        row.model_dump(mode="json", exclude_none=True, exclude={"citation", "control"})
+        | {"label": row.model_label}
+        for row in record.rows
+    ]
+    rest = record.model_dump(mode="json", exclude_none=True, exclude={"format", "created", "rows"})
+    return rest | {"rows": rows, "growth_exponents": growth}
 
 
 def speed_grids(record: SpeedRecord) -> Iterator[Grid]:
@@ -87,7 +90,7 @@ def speed_grids(record: SpeedRecord) -> Iterator[Grid]:
         if "latency_p50_ms" in fields:
             caption += " p50 and p99 are the latency of a single sample."
         growth = [
-            f"{model_label(series[0][0])} {b:.2f}"
+            f"{series[0][0].model_label} {b:.2f}"
             for series in models.values()
             if (b := exponent(series, "train_samples_per_s")) is not None
         ]
@@ -111,4 +114,4 @@ def _row(row: SpeedRow, speed: Speed, fields: list[str]) -> list[Cell]:
         return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3g}"
 
     numbers = [text(getattr(speed, name)) for name in [*fields, "parameters"]]
-    return [Cell(part) for part in (model_label(row), str(row.length or row.dataset), *numbers)]
+    return [Cell(part) for part in (row.model_label, str(row.length or row.dataset), *numbers)]

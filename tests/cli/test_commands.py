@@ -4,6 +4,7 @@ import pytest
 
 from mbbench.experiments.registry import model_names
 from mbbench.experiments.suite import load_suite
+from tests.helpers import reported
 
 CONVERSION = "--data shop.csv --profile quick --seeds 1 --set epochs=1 --set d=8 --set length=20"
 RANKING = "--data shop.csv --profile quick --seeds 1 --set steps=4 --set validate_every=2"
@@ -12,10 +13,6 @@ RANKING = "--data shop.csv --profile quick --seeds 1 --set steps=4 --set validat
 @pytest.fixture(autouse=True)
 def shop(cli):
     assert cli("data simulate shop.csv --events 12000 --items 500").code == 0
-
-
-def reported(cli, *arguments):
-    return json.loads(cli("report --format json", *arguments).out)["tables"]
 
 
 def rows(cli, *arguments):
@@ -172,6 +169,7 @@ def test_built_in_suites_name_real_models(name):
         ("recommend --output top.xlsx", "must end in .csv or .parquet"),
         ("import shop.csv", "holds no table"),
         ("report", "nothing to report"),
+        ("report --format csv --format json", "several formats need a folder"),
         ("data simulate shop.csv", "exists"),
     ],
 )

@@ -6,11 +6,11 @@ from sklearn.metrics import roc_auc_score
 
 from mbbench.conversion import audit
 from mbbench.data.schema import Schema
-from mbbench.data.simulator import Shop, simulate
 from mbbench.data.sources import frame_dataset, open_dataset
 from mbbench.experiments.dataset_facts import dataset_facts
+from tests.helpers import shop_events
 
-CLEAN = next(simulate(Shop(events=30_000))).to_pandas().iloc[:, :5]
+CLEAN = shop_events(events=30_000)
 START, END = CLEAN["timestamp"].min(), CLEAN["timestamp"].max()
 
 

@@ -16,12 +16,10 @@ from mbbench.data import downloads
 from mbbench.data.columns import joined, pickled
 from mbbench.data.log import _predecessors
 from mbbench.data.schema import Schema
-from mbbench.data.simulator import Shop, simulate
 from mbbench.data.sources import frame_dataset, open_dataset
 from mbbench.errors import InputError
 from mbbench.training.loop import train
-from tests.data.test_readers import zipped
-from tests.helpers import conversion_job, shop_data
+from tests.helpers import conversion_job, shop_data, shop_events, zipped
 
 
 def behavior_counts(log):
@@ -108,8 +106,7 @@ def test_declared_layouts(tmp_path, text, behaviors, first):
 
 @pytest.fixture
 def events():
-    frame = next(simulate(Shop(events=8000, items=400))).to_pandas().iloc[:, :5]
-    return frame.drop_duplicates(["user", "timestamp"])
+    return shop_events(events=8000, items=400).drop_duplicates(["user", "timestamp"])
 
 
 def test_shuffled_rows_give_the_same_samples_and_labels(events):

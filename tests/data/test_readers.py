@@ -2,7 +2,6 @@ import gzip
 import io
 import json
 import os
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pytest
 from mbbench.data.schema import Schema
 from mbbench.data.sources import frame_dataset, open_dataset
 from mbbench.errors import InputError
-from tests.helpers import log_of
+from tests.helpers import log_of, zipped
 
 HEADER = "user,item,category,behavior,timestamp\n"
 ROWS = (
@@ -224,13 +223,6 @@ def test_options_settle_dates_and_zones(read):
     for schema in ({"timezone": "x'; --"}, {"time_format": "%Y'%Q"}, {"time_format": "%d"}):
         with pytest.raises(InputError, match="time"):
             times_of(read, texts, **schema)
-
-
-def zipped(**members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def test_other_containers_give_the_same_log(read, tmp_path):

@@ -1,7 +1,6 @@
 """However a suite's runs are spread, stopped or damaged, its table stays the same."""
 
 import errno
-import json
 import os
 import shutil
 import signal
@@ -21,6 +20,7 @@ from mbbench.experiments import estimate
 from mbbench.experiments.executors.cluster import private_environment
 from mbbench.experiments.occupancy import sharing
 from mbbench.training.device import Device
+from tests.helpers import reported
 
 KILLS = int(os.environ.get("MBBENCH_KILLS", 2))
 SUITES = {
@@ -41,7 +41,7 @@ def suites(cli):
 
 
 def metrics(cli, results="results"):
-    [table] = json.loads(cli("report --format json --results", results).out)["tables"]
+    [table] = reported(cli, "--results", results)
     return [row["metrics"] for row in table["rows"]]
 
 

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +12,7 @@ from mbbench.experiments.dataset_facts import dataset_facts
 from mbbench.experiments.plan import summarise
 from mbbench.ranking.data import Protocol, make_data
 from mbbench.ranking.job import RankingJob
+from tests.helpers import reported
 
 FILES = {
     "click.txt": "1 1\n1 2\n2 3\n1 2\n",
@@ -142,7 +142,7 @@ def test_a_log_without_the_target_is_refused(log):
 )
 def test_controls_match_their_reference_figures(cli, real_data, name, model, hr, ndcg):
     assert cli(f"run --suite topn --models {model} --data", real_data / name).code == 0
-    measured = json.loads(cli("report --format json").out)["tables"][0]["rows"][0]["metrics"]
+    measured = reported(cli)[0]["rows"][0]["metrics"]
     assert [measured[key]["mean"] for key in ("hr@10", "ndcg@10")] == pytest.approx(
         [hr, ndcg], abs=0.001
     )

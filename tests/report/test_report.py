@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import shutil
 import subprocess
@@ -24,6 +23,7 @@ from mbbench.experiments.records import (
 from mbbench.experiments.store import Store
 from mbbench.report.details import pairwise_grid, published_grid
 from mbbench.report.tables import build_table, latest_records
+from tests.helpers import reported
 
 AWKWARD = "=a_b & 50% <b>' \\input{x} $^~#|é中"
 SKILLS = {"transformer": 0.3, "tga": 1.0, "copy": 1.0, "counts": 2.5}
@@ -108,7 +108,7 @@ def store(tmp_path):
 
 
 def test_json_has_the_scores_verdicts_and_speeds(cli, store):
-    [table] = json.loads(cli("report --format json").out)["tables"]
+    [table] = reported(cli)
     rows = {row["model"]: row for row in table["rows"]}
     assert (table["suite"], table["dataset"]) == ("table1", AWKWARD)
     assert [row["status"] for row in rows.values()] == ["ok"] * 4 + ["oom", "failed"]
@@ -130,7 +130,7 @@ def test_json_has_the_scores_verdicts_and_speeds(cli, store):
             "better",
         ]
     assert rows["tga"]["speed"] == pytest.approx((1 / 30 + 1 / 300) / (1 / 100 + 1 / 300))
-    assert "speed" not in rows["counts"], "it ran on other hardware"
+    assert "speed" not in rows["counts"], "it was not timed"
 
 
 def test_markdown_marks_the_right_cells(cli, store):
@@ -180,7 +180,7 @@ def test_latex_compiles_alone_and_as_an_input(cli, store, tmp_path):
 def test_only_the_latest_table_of_a_suite_and_dataset_is_shown(cli, store):
     store.add(plant(store, profile="paper"))
     store.add(plant(store, "other", "a" * 64))
-    tables = json.loads(cli("report --format json").out)["tables"]
+    tables = reported(cli)
     assert [(table["dataset"], table["profile"]) for table in tables] == [
         (AWKWARD, "paper"),
         ("other", "quick"),
@@ -221,6 +221,9 @@ def test_a_folder_gets_every_format_and_figure(cli, store, tmp_path):
         for kind in ("pdf", "png")
     ]
     assert names == [*figures, ".csv", ".json", ".md", ".tex", ".txt", "report.html"]
+    assert cli("report --output few --format json --format latex --format json").code == 0
+    suffixes = sorted(path.suffix for path in (tmp_path / "few").iterdir())
+    assert suffixes == [".json", ".pdf", ".pdf", ".png", ".png", ".tex"]
 
 
 def test_reports_need_no_torch(store):
@@ -259,8 +262,8 @@ def test_every_pair_is_tested_and_the_reference_can_change(cli, store):
         ["†", "", "", "*"],
         ["†", "†", "†", ""],
     ]
-    [other] = json.loads(cli("report --format json --reference counts").out)["tables"]
-    place = {row.name: index for index, row in enumerate(record.rows)}
+    [other] = reported(cli, "--reference", "counts")
+    place = {row["name"]: index for index, row in enumerate(other["rows"])}
     significant = {(place[p["first"]], place[p["second"]]): p["p"] < 0.05 for p in other["pairs"]}
     assert significant == {(i, j): bool(marks[i][j]) for j in range(4) for i in range(j)}
     assert [row["metrics"]["auc"]["verdict"] for row in other["rows"][:4]] == [*["worse"] * 3, None]
