@@ -7,17 +7,18 @@ MBBENCH := $(BIN)/mbbench
 REPEATABLE := --precision fp32 --device cpu --threads 1 --jobs $(JOBS)
 
 TAOBAO := --data data/UserBehavior.csv --results results/taobao $(REPEATABLE)
+SIMULATED := --profile quick --set epochs=1 --results results/simulated $(REPEATABLE)
 
 # A graph model's step costs about the same at any batch size, so large batches stretch the budget.
 RANKING := --set batch_size=8192 --set steps=500 --set validate_every=50 --set patience=3
 ranking = --data data/$1 --results results/$1 $(RANKING) $(REPEATABLE)
 TUNE := $(MBBENCH) tune --suite results/topn.toml --trials 6
 
-publish = for format in latex markdown json; do \
-	$(MBBENCH) report --results results/$1 --suite $2 --format $$format --output results/$1 || exit; \
-	done
+publish = $(MBBENCH) report --results results/$1 --suite $2 --output results/$1 \
+	--format latex --format markdown --format json
 
 TABLES := taobao-table1 taobao-ablate taobao-depth taobao-stats speed \
+	simulated-table1 simulated-ablate simulated-depth simulated-long \
 	beibei-topn tmall15k-topn beibei-ablate beibei-order
 
 .PHONY: results claims beibei-tuned-mba $(TABLES)
@@ -29,7 +30,7 @@ claims: install
 	$(BIN)/python results/claims.py
 
 taobao-table1: install
-	$(MBBENCH) run --suite table1 --set epochs=2 --seeds 1 $(TAOBAO)
+	$(MBBENCH) run --suite table1 --set epochs=2 $(TAOBAO)
 	$(call publish,taobao,table1)
 
 taobao-ablate: install
@@ -43,6 +44,25 @@ taobao-depth: install
 taobao-stats: install
 	stats=$$($(MBBENCH) data stats data/UserBehavior.csv --format json) && \
 	echo "$$stats" > results/taobao/stats.json
+
+data/shop.csv: | install
+	$(MBBENCH) data simulate $@ --events 500000 --seed 0
+
+simulated-table1: install data/shop.csv
+	$(MBBENCH) run --suite table1 --data data/shop.csv $(SIMULATED)
+	$(call publish,simulated,table1)
+
+simulated-ablate: install data/shop.csv
+	$(MBBENCH) ablate tga --data data/shop.csv $(SIMULATED)
+	$(call publish,simulated,ablate-tga)
+
+simulated-depth: install data/shop.csv
+	$(MBBENCH) sweep depth --data data/shop.csv $(SIMULATED)
+	$(call publish,simulated,depth-conversion)
+
+simulated-long: install
+	$(MBBENCH) run --suite table1-long --seeds 1 $(SIMULATED)
+	$(call publish,simulated,table1-long)
 
 speed: install
 	$(MBBENCH) speed --lengths 64,256,1024,4096 --seconds 1 --precision fp32 --device cpu \
