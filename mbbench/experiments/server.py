@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from multiprocessing import forkserver
@@ -33,6 +34,9 @@ def start_server() -> ForkServerContext:
     """Returns at once. The server then imports torch while the caller does the same."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["mbbench.experiments.preload"])
-    with environment({name: os.environ.get(name, value) for name, value in _ALLOCATOR.items()}):
+    allocator = {name: os.environ.get(name, value) for name, value in _ALLOCATOR.items()}
+    # The server is a `python -c`, which would look for every module in the working folder first.
+    imports = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    with environment(allocator | imports):
         forkserver.ensure_running()
     return context

@@ -3,7 +3,9 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -82,6 +84,14 @@ def test_a_failed_write_leaves_what_was_there(tmp_path):
         draft.write_text("half")
         raise OSError("disk full")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_files_in_the_working_folder_are_not_imported(tmp_path):
+    for name in ("random", "torch", "mbbench"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
+    command = [Path(sysconfig.get_path("scripts"), "mbbench"), "run", "--models", "counts"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert not (tmp_path / "imported").exists()
 
 
 def test_two_processes_give_the_same_results(tmp_path):
