@@ -25,7 +25,7 @@ from mbbench.conversion.samples import Protocol
 from mbbench.data.sources import open_dataset
 from mbbench.experiments.isolation import isolated
 from mbbench.experiments.registry import job_class, model_class
-from mbbench.experiments.run import Run
+from mbbench.experiments.run import Run, presentation
 from mbbench.experiments.suite import load_suite
 from mbbench.experiments.timing import median_seconds, stepper
 from mbbench.models.tga.transitions import FusedTransitions
@@ -81,7 +81,7 @@ def distance(run: Run, scoring: bool, _: Any) -> list[object]:
     rates, lasted = best_rates(), seconds(work, 2)
     update = 0 if scoring else seconds(Optimizer(list(job.model.stages())[-1]).step, 0.1)
     floors = [(dense.get_total_flops() + own) / rates[0], sparse / rates[1], update]
-    name = model_class(run.model).card.label + ", ranking" * scoring
+    name = presentation(run.model).model_label + ", ranking" * scoring
     shares = [f"{floor / lasted:.0%}" for floor in (*floors, sum(floors))]
     return [
         name,
