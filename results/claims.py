@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,10 @@ class Table:
         if len(others := wanted - {self.values["reference"]["name"]}) == 1:
             return self.rows[others.pop()]["metrics"][pair["metric"]]["p"]
         return pair["p"]
+
+    def differing(self, rows: Sequence[str]) -> int:
+        """How many pairs of these rows differ significantly."""
+        return sum(self.p(*pair) < LEVEL for pair in combinations(rows, 2))
 
     def beats(self, winners: Sequence[str], losers: Sequence[str]) -> str:
         """Two cells on the claim that every winner beats every loser: ours, and the verdict.

@@ -7,7 +7,7 @@ MBBENCH := $(BIN)/mbbench
 REPEATABLE := --precision fp32 --device cpu --threads 1 --jobs $(JOBS)
 
 TAOBAO := --data data/UserBehavior.csv --results results/taobao $(REPEATABLE)
-SIMULATED := --profile quick --set epochs=1 --results results/simulated $(REPEATABLE)
+SIMULATED := --profile quick --set epochs=1 --seeds 1 --results results/simulated $(REPEATABLE)
 
 # A graph model's step costs about the same at any batch size, so large batches stretch the budget.
 RANKING := --set batch_size=8192 --set steps=500 --set validate_every=50 --set patience=3
@@ -61,7 +61,7 @@ simulated-depth: install data/shop.csv
 	$(call publish,simulated,depth-conversion)
 
 simulated-long: install
-	$(MBBENCH) run --suite table1-long --seeds 1 $(SIMULATED)
+	$(MBBENCH) run --suite table1-long $(SIMULATED)
 	$(call publish,simulated,table1-long)
 
 speed: install

@@ -73,6 +73,10 @@ def test_a_claim_is_as_strong_as_its_weakest_comparison(winners, losers, shown, 
     assert table(simulated=True).beats(winners, losers) == f"{shown} | {OPEN}"
 
 
+def test_differing_pairs_are_counted_as_the_table_marks_them():
+    assert [table().differing(rows) for rows in ("abc", "abd", "ad")] == [3, 1, 0]
+
+
 @pytest.mark.parametrize(("claimed", "verdict"), [(2, HOLDS), (2.8, OPEN), (3.3, OPEN), (4, FAILS)])
 def test_a_speed_claim_needs_both_training_and_inference(claimed, verdict):
     rows = [
