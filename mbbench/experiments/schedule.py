@@ -24,11 +24,11 @@ def perform_all(
     def perform(name: str, run: Run, slot: int) -> str:
         if name in failures:
             return "skipped"
-        reusable = not options.force and store.has(run.key)
-        stored = reusable and store.has_whole(run.key)
+        stored = not options.force and store.has(run.key)
+        if stored and (damaged := store.damage(run.key)):
+            progress.say(f"warning: {damaged} is missing or damaged, so its run is redone")
+            stored = False
         if not stored:
-            if reusable and (damaged := store.damage(run.key)):
-                progress.say(f"warning: {damaged} is missing or damaged, so its run is redone")
             with progress.running(f"{name}, seed {run.seed}") as report:
                 executor.perform(run, slot, report)
         record, watched = store.run(run.key), METRICS[run.task].WATCHED

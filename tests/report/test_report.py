@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -18,6 +19,8 @@ from mbbench.experiments.records import (
     Rates,
     RowRecord,
     RunRecord,
+    SpeedRecord,
+    SpeedRow,
     TableRecord,
 )
 from mbbench.experiments.store import Store
@@ -131,6 +134,14 @@ def test_json_has_the_scores_verdicts_and_speeds(cli, store):
         ]
     assert rows["tga"]["speed"] == pytest.approx((1 / 30 + 1 / 300) / (1 / 100 + 1 / 300))
     assert "speed" not in rows["counts"], "it was not timed"
+
+
+def test_speeds_json_labels_an_adapted_model(cli, store):
+    measured = {"status": "ok", "length": 8, "precision": "fp32", "dataset": "d", "positions": None}
+    rows = [SpeedRow(**shown(model), **measured) for model in ("tga", "copy")]
+    store.add(SpeedRecord(profile="quick", settings={}, hardware="cpu", rows=rows))
+    written = json.loads(cli("report --suite speed --format json").out)["rows"]
+    assert [row["label"] for row in written] == ["TGA", "COPY (adapted)"]
 
 
 def test_markdown_marks_the_right_cells(cli, store):
@@ -263,7 +274,7 @@ def test_every_pair_is_tested_and_the_reference_can_change(cli, store):
         ["†", "†", "†", ""],
     ]
     [other] = reported(cli, "--reference", "counts")
-    place = {row["name"]: index for index, row in enumerate(other["rows"])}
+    place = {row.name: index for index, row in enumerate(record.rows)}
     significant = {(place[p["first"]], place[p["second"]]): p["p"] < 0.05 for p in other["pairs"]}
     assert significant == {(i, j): bool(marks[i][j]) for j in range(4) for i in range(j)}
     assert [row["metrics"]["auc"]["verdict"] for row in other["rows"][:4]] == [*["worse"] * 3, None]
