@@ -41,8 +41,8 @@ def pairwise_grid(table: Table, column: Column) -> Grid | None:
     places = range(len(results))
     return _grid(
         "Pairwise significance",
-        f"p-values for {METRICS[table.record.task].LABELS[metric]}, Holm-corrected over all "
-        f"{len(corrected)} pairs. *: the row is significantly worse than the column; †: better.",
+        f"p-values for {METRICS[table.record.task].LABELS[metric]}, Holm-corrected over every "
+        "pair. *: the row is significantly worse than the column; †: better.",
         [str(j + 1) for j in places],
         [
             [Cell(f"{i + 1}. {results[i].row.row_label}"), *(cell(i, j) for j in places)]
