@@ -7,7 +7,8 @@ MBBENCH := $(BIN)/mbbench
 REPEATABLE := --precision fp32 --device cpu --threads 1 --jobs $(JOBS)
 
 TAOBAO := --data data/UserBehavior.csv --results results/taobao $(REPEATABLE)
-SIMULATED := --profile quick --set epochs=1 --seeds 1 --results results/simulated $(REPEATABLE)
+SIMULATED := --profile quick --results results/simulated $(REPEATABLE)
+SHOP := --data data/shop.csv --set epochs=1 $(SIMULATED)
 
 # A graph model's step costs about the same at any batch size, so large batches stretch the budget.
 RANKING := --set batch_size=8192 --set steps=500 --set validate_every=50 --set patience=3
@@ -49,15 +50,15 @@ data/shop.csv: | install
 	$(MBBENCH) data simulate $@ --events 500000 --seed 0
 
 simulated-table1: install data/shop.csv
-	$(MBBENCH) run --suite table1 --data data/shop.csv $(SIMULATED)
+	$(MBBENCH) run --suite table1 $(SHOP)
 	$(call publish,simulated,table1)
 
 simulated-ablate: install data/shop.csv
-	$(MBBENCH) ablate tga --data data/shop.csv $(SIMULATED)
+	$(MBBENCH) ablate tga $(SHOP)
 	$(call publish,simulated,ablate-tga)
 
 simulated-depth: install data/shop.csv
-	$(MBBENCH) sweep depth --data data/shop.csv $(SIMULATED)
+	$(MBBENCH) sweep depth $(SHOP)
 	$(call publish,simulated,depth-conversion)
 
 simulated-long: install
